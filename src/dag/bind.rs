@@ -1,0 +1,204 @@
+//! Moving names: fast-forward, force, and compare-and-swap.
+
+use alloc::vec::Vec;
+
+use cid::Cid;
+
+use super::Dag;
+use crate::error::{Error, StoreError};
+use crate::format::Name;
+use crate::store::{Swap, Swapped, request};
+use crate::wire::Verdict;
+
+/// What happened to one name or, in a dry run, what would.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Change {
+    /// The name at the sink.
+    pub name: Name,
+    /// Its target before, where that is known. A push client learns it only in a dry run.
+    pub old: Option<Cid>,
+    /// The target that was asked for. `None` for a deletion.
+    pub new: Option<Cid>,
+    /// The result.
+    pub status: Status,
+}
+
+/// The result of asking for a name to move.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Status {
+    /// It was there already.
+    Unchanged,
+    /// It did not exist before.
+    Created,
+    /// It moved to a later revision.
+    FastForward,
+    /// It moved by force.
+    Forced,
+    /// It was created or moved, and this side cannot tell how.
+    Updated,
+    /// It was deleted.
+    Deleted,
+    /// It stayed, because the move is not a fast-forward.
+    Conflict(Conflict),
+    /// It stayed, because the server's policy refuses.
+    Denied,
+    /// A mirror should have deleted it. Policy, a race, or another name's refusal kept it.
+    Kept,
+}
+
+/// How the sink's target stands to the one that it did not take.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Conflict {
+    /// The sink's target is a later revision of it.
+    Ahead,
+    /// Both are revisions, and neither follows the other.
+    Diverged,
+    /// At least one is not a revision, so they have no order.
+    Unordered,
+    /// This side does not hold enough to tell.
+    Unknown,
+}
+
+impl Status {
+    /// Whether the name is as it was asked to be.
+    pub fn is_ok(self) -> bool {
+        !matches!(self, Self::Conflict(_) | Self::Denied | Self::Kept)
+    }
+
+    pub(crate) fn verdict(self) -> Verdict {
+        match self {
+            Self::Conflict(_) => Verdict::Conflict,
+            Self::Denied | Self::Kept => Verdict::Denied,
+            _ => Verdict::Ok,
+        }
+    }
+}
+
+/// A name that is to move to a complete closure.
+#[derive(Clone)]
+pub(crate) struct Update {
+    pub(crate) name: Name,
+    pub(crate) old: Option<Cid>,
+    pub(crate) new: Cid,
+    pub(crate) force: Force,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Force {
+    No,
+    Granted,
+    Refused,
+}
+
+impl From<bool> for Force {
+    fn from(force: bool) -> Self {
+        if force { Self::Granted } else { Self::No }
+    }
+}
+
+impl Update {
+    /// The result if the move is not a fast-forward.
+    pub(crate) fn off_course(&self, conflict: Conflict) -> Status {
+        match self.force {
+            Force::No => Status::Conflict(conflict),
+            Force::Granted => Status::Forced,
+            Force::Refused => Status::Denied,
+        }
+    }
+
+    pub(crate) fn into_change(self, status: Status) -> Change {
+        Change { name: self.name, old: self.old, new: Some(self.new), status }
+    }
+}
+
+/// What each update would do, if its name is still at `old`.
+pub(crate) async fn judge(dag: &mut Dag, updates: &[Update]) -> Result<Vec<Status>, Error> {
+    let (mut statuses, mut places, mut pairs) = (Vec::new(), Vec::new(), Vec::new());
+    for (place, update) in updates.iter().enumerate() {
+        statuses.push(match update.old {
+            None => Status::Created,
+            Some(old) if old == update.new => Status::Unchanged,
+            Some(old) => {
+                // Proving that a forced move was not a fast-forward would walk a whole history.
+                if update.force != Force::Granted
+                    && let (Ok(new), Ok(old)) = (dag.graph.node(&update.new), dag.graph.node(&old))
+                {
+                    places.push(place);
+                    pairs.push((new, old));
+                }
+                update.off_course(Conflict::Unordered)
+            }
+        });
+    }
+
+    let (mut stuck, mut reversed) = (Vec::new(), Vec::new());
+    for ((place, (new, old)), forward) in
+        places.into_iter().zip(&pairs).zip(dag.descends(&pairs).await?)
+    {
+        if forward {
+            statuses[place] = Status::FastForward;
+        } else if dag.lineage.is_revision(*old) && dag.lineage.is_revision(*new) {
+            stuck.push(place);
+            reversed.push((*old, *new));
+        }
+    }
+    for (place, ahead) in stuck.into_iter().zip(dag.descends(&reversed).await?) {
+        let conflict = if ahead { Conflict::Ahead } else { Conflict::Diverged };
+        statuses[place] = updates[place].off_course(conflict);
+    }
+    Ok(statuses)
+}
+
+/// Applies the updates that are allowed. One that loses a race is judged again.
+///
+/// A name that is already at its target is bound too, which marks the target afresh.
+pub(crate) async fn bind(dag: &mut Dag, mut updates: Vec<Update>) -> Result<Vec<Change>, Error> {
+    // Each loss is another writer's success, so only a broken store runs this out.
+    const ATTEMPTS: usize = 10_000;
+
+    let mut changes = Vec::with_capacity(updates.len());
+    for _ in 0..ATTEMPTS {
+        let statuses = judge(dag, &updates).await?;
+        let (allowed, refused): (Vec<_>, Vec<_>) =
+            updates.drain(..).zip(statuses).partition(|(_, status)| status.is_ok());
+        changes.extend(refused.into_iter().map(|(update, status)| update.into_change(status)));
+
+        let swap =
+            |(u, _): &(Update, _)| Swap { name: u.name.clone(), old: u.old, new: Some(u.new) };
+        let results = swap_all(dag, allowed.iter().map(swap).collect()).await?;
+        for ((update, status), result) in allowed.into_iter().zip(results) {
+            match result {
+                Swapped::Done => changes.push(update.into_change(status)),
+                Swapped::Lost(old) => updates.push(Update { old, ..update }),
+            }
+        }
+        if updates.is_empty() {
+            return Ok(changes);
+        }
+    }
+    Err(StoreError::new("the store keeps refusing a compare-and-swap").into())
+}
+
+/// Deletes each name that is still at the given target.
+pub(crate) async fn delete(dag: &Dag, names: Vec<(Name, Cid)>) -> Result<Vec<Change>, Error> {
+    let swap = |(name, old): &(Name, Cid)| Swap { name: name.clone(), old: Some(*old), new: None };
+    let results = swap_all(dag, names.iter().map(swap).collect()).await?;
+    let change = |((name, old), result)| match result {
+        Swapped::Done | Swapped::Lost(None) => Change::deletion(name, Some(old), Status::Deleted),
+        Swapped::Lost(current) => Change::deletion(name, current, Status::Kept),
+    };
+    Ok(names.into_iter().zip(results).map(change).collect())
+}
+
+async fn swap_all(dag: &Dag, swaps: Vec<Swap>) -> Result<Vec<Swapped>, Error> {
+    if swaps.is_empty() { Ok(Vec::new()) } else { dag.port.ask(request::Bind { swaps }).await }
+}
+
+impl Change {
+    pub(crate) fn deletion(name: Name, old: Option<Cid>, status: Status) -> Self {
+        Self { name, old, new: None, status }
+    }
+}

@@ -1,0 +1,160 @@
+//! Small numbers for the blocks and nodes that a machine meets.
+
+use alloc::vec::Vec;
+
+use cid::Cid;
+
+use crate::error::{Error, Limit, Unsupported};
+use crate::format::{Codec, Digests, Formats, HashFn, Link, Multihash, RevisionLinks, sort_cids};
+
+/// A full CID, in eight bytes. Twins, which read one block in different ways, share `block`.
+///
+/// Numbers follow the order in which replies arrive, so nothing observable may depend on them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Node {
+    pub(super) block: u32,
+    /// Zero for a CIDv0, or else one more than the codec's place in [`Formats`].
+    pub(super) kind: u16,
+    /// Whether the codec rules out children, so that the block need not be read.
+    pub(crate) leaf: bool,
+}
+
+/// Turns CIDs into [`Node`]s and back. Each link costs one lookup, and then every set is a bitmap.
+pub(crate) struct Graph {
+    hash: HashFn,
+    formats: Formats,
+    digests: Digests,
+}
+
+impl Graph {
+    pub(crate) fn new(hash: HashFn, formats: Formats) -> Self {
+        Self { hash, formats, digests: Digests::new(hash.digest_len()) }
+    }
+
+    pub(crate) fn hash(&self) -> HashFn {
+        self.hash
+    }
+
+    /// Fails if the CID has a foreign hash or an unknown codec.
+    #[inline]
+    pub(crate) fn node(&mut self, cid: &Cid) -> Result<Node, Error> {
+        self.check(Link::from(cid))?;
+        intern(&self.formats, &mut self.digests, Link::from(cid))
+    }
+
+    pub(crate) fn nodes<'a>(
+        &mut self,
+        cids: impl IntoIterator<Item = &'a Cid>,
+    ) -> Result<Vec<Node>, Error> {
+        cids.into_iter().map(|cid| self.node(cid)).collect()
+    }
+
+    /// Leaves out the CIDs that cannot be traversed.
+    pub(crate) fn known<'a>(&mut self, cids: impl IntoIterator<Item = &'a Cid>) -> Vec<Node> {
+        cids.into_iter().filter_map(|cid| self.node(cid).ok()).collect()
+    }
+
+    /// A block, read as raw bytes.
+    pub(crate) fn raw(&mut self, key: &Multihash) -> Result<Node, Error> {
+        self.node(&Cid::new_v1(Codec::RAW.code(), *key))
+    }
+
+    /// The node, if it has been met.
+    pub(crate) fn find(&self, cid: &Cid) -> Option<Node> {
+        let (kind, leaf) = kind(&self.formats, Link::from(cid)).ok()?;
+        let block = self.digests.find(cid.hash().digest()).filter(|_| self.hash.owns(cid))?;
+        Some(Node { block, kind, leaf })
+    }
+
+    /// Fails unless `link` uses the store's hash function.
+    #[inline]
+    pub(crate) fn check(&self, link: Link<'_>) -> Result<(), Error> {
+        match link.is_ref(&self.hash) {
+            true => Ok(()),
+            false => Err(self.formats.foreign(self.hash, link).into()),
+        }
+    }
+
+    /// Appends the stored children of `node`, whose block is `data`, in encoded order.
+    pub(crate) fn children(
+        &mut self,
+        node: Node,
+        data: &[u8],
+        children: &mut Vec<Node>,
+    ) -> Result<(), Error> {
+        let cid = self.cid(node);
+        let Self { hash, formats, digests } = self;
+        formats.children(*hash, Link::from(&cid), data, &mut |link| {
+            children.push(intern(formats, digests, link)?);
+            Ok(())
+        })
+    }
+
+    /// `None` if `node` is not a revision, and otherwise its `prev`.
+    pub(crate) fn prev(&mut self, node: Node, data: &[u8]) -> Option<Option<Node>> {
+        let prev = RevisionLinks::parse(self.link(node).codec, data)?.prev;
+        let prev = prev.filter(|link| link.is_ref(&self.hash));
+        Some(prev.and_then(|link| intern(&self.formats, &mut self.digests, link).ok()))
+    }
+
+    #[inline]
+    pub(crate) fn link(&self, node: Node) -> Link<'_> {
+        let place = usize::from(node.kind).checked_sub(1);
+        let codec = place.map_or(Codec::DAG_PB, |place| self.formats.codecs()[place]);
+        Link {
+            v0: place.is_none(),
+            codec: codec.code(),
+            hash: self.hash.code(),
+            digest: self.digest(node),
+        }
+    }
+
+    pub(crate) fn cid(&self, node: Node) -> Cid {
+        self.link(node).to_cid().expect("a node was made from a valid ref")
+    }
+
+    pub(crate) fn cids(&self, nodes: &[Node]) -> Vec<Cid> {
+        nodes.iter().map(|&node| self.cid(node)).collect()
+    }
+
+    /// The CIDs without repeats, sorted by their bytes.
+    pub(crate) fn sorted_cids(&self, nodes: &[Node]) -> Vec<Cid> {
+        let mut cids = self.cids(nodes);
+        sort_cids(&mut cids);
+        cids.dedup();
+        cids
+    }
+
+    #[inline]
+    pub(crate) fn key(&self, node: Node) -> Multihash {
+        self.hash.wrap(self.digest(node))
+    }
+
+    #[inline]
+    pub(crate) fn digest(&self, node: Node) -> &[u8] {
+        self.digests.get(node.block)
+    }
+
+    pub(crate) fn verifies(&self, node: Node, data: &[u8]) -> bool {
+        self.hash.verifies(self.digest(node), data)
+    }
+}
+
+#[inline]
+fn intern(formats: &Formats, digests: &mut Digests, link: Link<'_>) -> Result<Node, Error> {
+    let (kind, leaf) = kind(formats, link)?;
+    let block = digests
+        .insert(link.digest)
+        .ok_or_else(|| Error::limit(Limit::Blocks, Digests::CAPACITY))?;
+    Ok(Node { block, kind, leaf })
+}
+
+#[inline]
+fn kind(formats: &Formats, link: Link<'_>) -> Result<(u16, bool), Unsupported> {
+    if link.v0 {
+        return Ok((0, false));
+    }
+    let found =
+        formats.codecs().iter().zip(1..u16::MAX).find(|(codec, _)| codec.code() == link.codec);
+    found.map(|(codec, kind)| (kind, codec.is_leaf())).ok_or(Unsupported::Codec(link.codec))
+}

@@ -1,0 +1,200 @@
+//! Walks over a store that is only reached through requests.
+
+mod bind;
+mod closure;
+mod exclusion;
+mod forest;
+mod graph;
+mod intake;
+mod lineage;
+mod lookahead;
+mod pack;
+mod search;
+mod set;
+
+use alloc::{vec, vec::Vec};
+
+use bytes::Bytes;
+use cid::Cid;
+
+pub use bind::{Change, Conflict, Status};
+pub(crate) use bind::{Force, Update, bind, delete, judge};
+pub(crate) use closure::Closure;
+pub(crate) use exclusion::Exclusion;
+pub(crate) use graph::{Graph, Node};
+pub(crate) use intake::Intake;
+pub(crate) use lineage::Lineage;
+pub(crate) use pack::{Framing, Packer, Rules};
+pub(crate) use search::{Effort, Search};
+pub(crate) use set::{BlockSet, Boundary, NodeSet, without_repeats};
+
+use crate::error::{Error, NotFound};
+use crate::format::{HashFn, Multihash, Path, Resolver, Selection, Step};
+use crate::machine::{Config, Limits, Port};
+use crate::store::{Mark, request};
+use crate::wire::Resolved;
+
+/// A store, seen as a graph of nodes.
+pub(crate) struct Dag {
+    pub(crate) port: Port,
+    pub(crate) graph: Graph,
+    pub(crate) lineage: Lineage,
+    pub(crate) limits: Limits,
+    /// Blocks that were read and did not match their hash. They count as absent.
+    pub(crate) damaged: BlockSet,
+}
+
+impl Dag {
+    /// The most keys in one request.
+    const BATCH: usize = 4096;
+
+    /// Begins to use the store.
+    pub(crate) async fn begin(port: &Port, hash: HashFn, config: &Config) -> Result<Self, Error> {
+        port.begin(hash).await?;
+        Ok(Self {
+            port: port.clone(),
+            graph: Graph::new(hash, config.formats.clone()),
+            lineage: Lineage::default(),
+            limits: config.limits,
+            damaged: BlockSet::default(),
+        })
+    }
+
+    /// Begins to use the store, under its own hash function.
+    pub(crate) async fn open(port: &Port, config: &Config) -> Result<Self, Error> {
+        let hash = port.ask(request::Hash {}).await?.unwrap_or_default();
+        Self::begin(port, hash, config).await
+    }
+
+    /// Splits `nodes` into those whose blocks are stored and the rest.
+    pub(crate) async fn has(&self, nodes: &[Node]) -> Result<(Vec<Node>, Vec<Node>), Error> {
+        let mut split = (Vec::new(), Vec::new());
+        for batch in nodes.chunks(Self::BATCH) {
+            let answer = self.port.ask(request::Has { keys: self.keys(batch) }).await?;
+            partition(batch, answer, &mut split);
+        }
+        Ok(split)
+    }
+
+    /// Splits `nodes` into those whose blocks became visible after `mark` and the rest.
+    async fn newer(&self, nodes: &[Node], mark: Mark) -> Result<(Vec<Node>, Vec<Node>), Error> {
+        let mut split = (Vec::new(), Vec::new());
+        for batch in nodes.chunks(Self::BATCH) {
+            let answer = self.port.ask(request::Newer { keys: self.keys(batch), mark }).await?;
+            partition(batch, answer, &mut split);
+        }
+        Ok(split)
+    }
+
+    /// Splits `nodes` into those that a name in `scope` has marked and the rest.
+    pub(crate) async fn marks(
+        &self,
+        nodes: &[Node],
+        scope: &Selection,
+    ) -> Result<(Vec<(Node, Mark)>, Vec<Node>), Error> {
+        let (mut marked, mut rest) = (Vec::new(), Vec::new());
+        for batch in nodes.chunks(Self::BATCH) {
+            let roots = self.graph.cids(batch);
+            let answer = self.port.ask(request::Marks { roots, scope: scope.clone() }).await?;
+            for (&node, mark) in batch.iter().zip(answer) {
+                match mark {
+                    Some(mark) => marked.push((node, mark)),
+                    None => rest.push(node),
+                }
+            }
+        }
+        Ok((marked, rest))
+    }
+
+    /// Shows `visit` each node in order, with its verified block unless that is absent or damaged.
+    pub(crate) async fn read(
+        &mut self,
+        mut nodes: &[Node],
+        mut visit: impl FnMut(&mut Self, Node, Option<Bytes>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let (budget, mut slots) = (self.limits.window / 8, 256);
+        while !nodes.is_empty() {
+            let keys = self.keys(&nodes[..nodes.len().min(slots)]);
+            let blocks = self.port.ask(request::Get { keys, budget }).await?;
+            slots = (2 * blocks.len()).min(Self::BATCH);
+            let (answered, rest) = nodes.split_at(blocks.len());
+            for (&node, mut block) in answered.iter().zip(blocks) {
+                if block.take_if(|data| !self.graph.verifies(node, data)).is_some() {
+                    self.damaged.insert(node);
+                }
+                visit(self, node, block)?;
+            }
+            nodes = rest;
+        }
+        Ok(())
+    }
+
+    /// The verified block of a node that must be stored.
+    pub(crate) async fn read_one(&mut self, node: Node) -> Result<Bytes, Error> {
+        let mut found = None;
+        self.read(&[node], |_, _, block| {
+            found = block;
+            Ok(())
+        })
+        .await?;
+        found.ok_or_else(|| self.unavailable(node))
+    }
+
+    /// The error for a node that could not be read.
+    pub(crate) fn unavailable(&self, node: Node) -> Error {
+        match self.graph.cid(node) {
+            cid if self.damaged.contains(node) => Error::Damaged(cid),
+            cid => NotFound::Ref(cid).into(),
+        }
+    }
+
+    /// Fails unless every one of `nodes` is stored.
+    pub(crate) async fn require(&self, nodes: &[Node]) -> Result<(), Error> {
+        let (_, absent) = self.has(nodes).await?;
+        absent.first().map_or(Ok(()), |&node| Err(self.unavailable(node)))
+    }
+
+    /// Has the store forget `nodes`, so that they can be put again.
+    pub(crate) async fn discard(&self, nodes: &[Node]) -> Result<(), Error> {
+        if nodes.is_empty() {
+            return Ok(());
+        }
+        self.port.ask(request::Discard { keys: self.keys(nodes) }).await
+    }
+
+    /// Follows `path` from `root` to a stored block.
+    pub(crate) async fn resolve(&mut self, root: Cid, path: &Path) -> Result<Resolved, Error> {
+        let not_found = |error| match error {
+            Error::NotFound(_) => NotFound::Path(path.clone()).into(),
+            error => error,
+        };
+        let (mut resolver, mut step) = Resolver::new(self.graph.hash(), root, path.clone());
+        let mut proof = vec![];
+        loop {
+            match step {
+                Step::Read(cid) => {
+                    let node = self.graph.node(&cid)?;
+                    let block = self.read_one(node).await.map_err(not_found)?;
+                    step = resolver.supply(&block);
+                    proof.push(block);
+                }
+                Step::Found(target) => {
+                    let node = self.graph.node(&target)?;
+                    self.require(&[node]).await.map_err(not_found)?;
+                    return Ok(Resolved { target, proof });
+                }
+                Step::NotFound => return Err(NotFound::Path(path.clone()).into()),
+            }
+        }
+    }
+
+    fn keys(&self, nodes: &[Node]) -> Vec<Multihash> {
+        nodes.iter().map(|&node| self.graph.key(node)).collect()
+    }
+}
+
+fn partition(nodes: &[Node], answer: Vec<bool>, (yes, no): &mut (Vec<Node>, Vec<Node>)) {
+    for (&node, answer) in nodes.iter().zip(answer) {
+        if answer { yes.push(node) } else { no.push(node) }
+    }
+}

@@ -1,0 +1,186 @@
+//! The preorder walk, which writes canonical packs.
+
+use alloc::vec::Vec;
+use core::{future::poll_fn, task::Poll};
+
+use bytes::{Bytes, BytesMut};
+
+use super::lookahead::{Fetched, Lookahead};
+use super::{BlockSet, Dag, Exclusion, Graph, Node, NodeSet};
+use crate::error::Error;
+use crate::format::{car, varint};
+use crate::wire::Bloom;
+
+/// Where a pack goes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Framing {
+    /// Into a file. Blocks are hashed first, since no sink stands by to do it.
+    File,
+    /// Into a session, with one chunk for the header and one for each section.
+    Chunks,
+}
+
+/// Writes the packs of one session. What it has walked or sent, it never walks or sends again.
+pub(crate) struct Packer {
+    framing: Framing,
+    pub(crate) rules: Rules,
+    lookahead: Lookahead,
+}
+
+/// What a pack leaves out.
+#[derive(Default)]
+pub(crate) struct Rules {
+    pub(crate) exclusion: Exclusion,
+    pub(crate) filter: Option<Bloom>,
+    pub(crate) visited: NodeSet,
+    pub(crate) sent: BlockSet,
+}
+
+#[derive(Clone, Copy)]
+enum Task {
+    Visit(Node),
+    /// Emit a block that the sink asked for by name, whatever it claimed before.
+    Emit(Node),
+}
+
+impl Packer {
+    /// A descent this long is a chain. What lies beside it is needed only after all of it.
+    const CHAIN: usize = 8;
+
+    pub(crate) fn new(framing: Framing, rules: Rules) -> Self {
+        Self { framing, rules, lookahead: Lookahead::new(framing == Framing::File) }
+    }
+
+    /// Writes a pack of `roots`, which has no repeats. A `repair` pack always carries its roots.
+    pub(crate) async fn write(
+        &mut self,
+        dag: &mut Dag,
+        roots: &[Node],
+        repair: bool,
+    ) -> Result<(), Error> {
+        let header = Bytes::from(car::header(&dag.graph.cids(roots)));
+        let (framing, len) = (self.framing, header.len());
+        dag.port.write(|out| framing.open(out, len), header);
+
+        let mut stack = Vec::new();
+        for &root in roots.iter().rev() {
+            stack.push(Task::Visit(root));
+            stack.extend(repair.then_some(Task::Emit(Node { leaf: true, ..root })));
+        }
+        let mut descent = 0;
+        while let Some(&task) = stack.last() {
+            let (node, needed) = self.rules.judge(&dag.graph, task);
+            if !needed {
+                stack.pop();
+                self.pass(task);
+                continue;
+            }
+            let Fetched { data, children } = match self.lookahead.take(node) {
+                Some(fetched) => fetched?,
+                None => self.fetch(dag, node, &stack, descent < Self::CHAIN).await?,
+            };
+            stack.pop();
+            if let Task::Visit(node) = task {
+                self.rules.visited.insert(node);
+            }
+            let depth = stack.len();
+            let unseen = children.iter().rev().filter(|&&child| self.rules.enters(child));
+            stack.extend(unseen.map(|&child| Task::Visit(child)));
+            descent = if stack.len() > depth { descent + 1 } else { 0 };
+
+            // A leaf is only read to be emitted.
+            if (node.leaf || self.rules.emits(&dag.graph, node)) && !self.emit(dag, node, data) {
+                dag.port.writable().await?;
+            }
+        }
+        dag.port.hold_blocks(0);
+        Ok(())
+    }
+
+    /// Steps over a task that needs no block.
+    #[inline]
+    fn pass(&mut self, task: Task) {
+        match task {
+            Task::Visit(node) if !self.rules.enters(node) => {}
+            Task::Visit(node) => {
+                self.rules.visited.insert(node);
+                self.lookahead.forget(node);
+            }
+            Task::Emit(node) => self.lookahead.forget(node),
+        }
+    }
+
+    async fn fetch(
+        &mut self,
+        dag: &mut Dag,
+        node: Node,
+        stack: &[Task],
+        speculate: bool,
+    ) -> Result<Fetched, Error> {
+        let Self { rules, lookahead, .. } = self;
+        poll_fn(|_| {
+            dag.port.check_output()?;
+            lookahead.collect(dag);
+            if let Some(fetched) = lookahead.take(node) {
+                return Poll::Ready(fetched);
+            }
+            let upcoming = stack.iter().rev().map(|&task| rules.judge(&dag.graph, task));
+            lookahead.request(
+                dag,
+                upcoming,
+                |child| rules.judge(&dag.graph, Task::Visit(child)).1,
+                speculate,
+            );
+            Poll::Pending
+        })
+        .await
+    }
+
+    /// Returns whether there is room for more output.
+    #[inline]
+    fn emit(&mut self, dag: &Dag, node: Node, data: Bytes) -> bool {
+        self.rules.sent.insert(node);
+        let (cid, len) = (dag.graph.link(node), data.len());
+        dag.port.count(|progress| progress.add_block(len));
+        let head = |out: &mut BytesMut| {
+            self.framing.open(out, car::section_len(cid, len));
+            car::put_section_head(out, cid, len);
+        };
+        dag.port.write(head, data)
+    }
+}
+
+impl Framing {
+    #[inline]
+    fn open(self, out: &mut BytesMut, len: usize) {
+        if self == Self::Chunks {
+            varint::put(out, len as u64);
+        }
+    }
+}
+
+impl Rules {
+    /// The node of `task`, and whether the task needs its block.
+    #[inline]
+    fn judge(&self, graph: &Graph, task: Task) -> (Node, bool) {
+        match task {
+            Task::Visit(node) => {
+                (node, self.enters(node) && (!node.leaf || self.emits(graph, node)))
+            }
+            Task::Emit(node) => (node, !self.sent.contains(node)),
+        }
+    }
+
+    #[inline]
+    fn enters(&self, node: Node) -> bool {
+        !self.visited.contains(node) && !self.exclusion.prunes(node)
+    }
+
+    /// A filter hit says nothing about children, so it hides this block but not its subtree.
+    #[inline]
+    fn emits(&self, graph: &Graph, node: Node) -> bool {
+        !self.sent.contains(node)
+            && !self.exclusion.holds(node)
+            && !self.filter.as_ref().is_some_and(|filter| filter.contains(graph.digest(node)))
+    }
+}

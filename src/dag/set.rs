@@ -1,0 +1,117 @@
+//! The two kinds of set in every walk: blocks, by multihash, and nodes, by full CID.
+
+use alloc::vec::Vec;
+use core::{hash::Hash, mem};
+
+use hashbrown::HashSet;
+
+use super::Node;
+
+/// A set of blocks. Twins are one member.
+#[derive(Clone, Default)]
+pub(crate) struct BlockSet(Vec<u64>);
+
+impl BlockSet {
+    #[inline]
+    pub(crate) fn contains(&self, node: Node) -> bool {
+        let (word, bit) = place(node);
+        self.0.get(word).is_some_and(|word| word & bit != 0)
+    }
+
+    /// Returns whether the block is new to the set.
+    #[inline]
+    pub(crate) fn insert(&mut self, node: Node) -> bool {
+        let (word, bit) = place(node);
+        if word >= self.0.len() {
+            self.0.resize(word + 1, 0);
+        }
+        let before = self.0[word];
+        self.0[word] |= bit;
+        before & bit == 0
+    }
+
+    #[inline]
+    pub(crate) fn remove(&mut self, node: Node) {
+        let (word, bit) = place(node);
+        if let Some(word) = self.0.get_mut(word) {
+            *word &= !bit;
+        }
+    }
+}
+
+#[inline]
+fn place(node: Node) -> (usize, u64) {
+    (node.block as usize / 64, 1 << (node.block % 64))
+}
+
+/// A set of nodes. Twins are distinct members.
+#[derive(Clone, Default)]
+pub(crate) struct NodeSet(Vec<BlockSet>);
+
+impl NodeSet {
+    #[inline]
+    pub(crate) fn contains(&self, node: Node) -> bool {
+        self.0.get(usize::from(node.kind)).is_some_and(|blocks| blocks.contains(node))
+    }
+
+    /// Whether the set holds `node` or a twin of it.
+    #[inline]
+    pub(crate) fn contains_block(&self, node: Node) -> bool {
+        self.0.iter().any(|blocks| blocks.contains(node))
+    }
+
+    /// Returns whether the node is new to the set.
+    #[inline]
+    pub(crate) fn insert(&mut self, node: Node) -> bool {
+        let kind = usize::from(node.kind);
+        if kind >= self.0.len() {
+            self.0.resize_with(kind + 1, BlockSet::default);
+        }
+        self.0[kind].insert(node)
+    }
+}
+
+/// The nodes that new content links to, and how often: the counts steer a
+/// [`Search`](super::Search).
+#[derive(Default)]
+pub(crate) struct Boundary {
+    fresh: Vec<Node>,
+    listed: NodeSet,
+    links: Vec<u16>,
+}
+
+impl Boundary {
+    #[inline]
+    pub(crate) fn link(&mut self, node: Node) {
+        let block = node.block as usize;
+        if block >= self.links.len() {
+            self.links.resize(block + 1, 0);
+        }
+        self.links[block] = self.links[block].saturating_add(1);
+        if self.listed.insert(node) {
+            self.fresh.push(node);
+        }
+    }
+
+    /// Lists `node` once more, to be looked at again.
+    pub(crate) fn relist(&mut self, node: Node) {
+        self.listed.insert(node);
+        self.fresh.push(node);
+    }
+
+    /// The nodes that were listed since the last call, in order.
+    pub(crate) fn take(&mut self) -> Vec<Node> {
+        mem::take(&mut self.fresh)
+    }
+
+    /// How many links lead to the block of `node`.
+    pub(super) fn links(&self, node: Node) -> u16 {
+        self.links.get(node.block as usize).copied().unwrap_or(0)
+    }
+}
+
+/// Keeps the first occurrence of each item.
+pub(crate) fn without_repeats<T: Clone + Eq + Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut seen = HashSet::new();
+    items.into_iter().filter(|item| seen.insert(item.clone())).collect()
+}

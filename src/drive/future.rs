@@ -1,0 +1,250 @@
+//! Runs a machine as a future, on any executor.
+//!
+//! The future spawns nothing and keeps many store requests in flight. It is `Send` when the
+//! stream and the store's futures are. Dropping it leaves every name complete, and a later session
+//! resumes from the blocks that were stored.
+
+use core::future::poll_fn;
+use core::ops::ControlFlow;
+use core::pin::{Pin, pin};
+use core::task::{Context, Poll};
+use std::io::{self, IoSlice};
+use std::sync::Arc;
+
+use futures_util::stream::{FuturesUnordered, StreamExt};
+
+use super::{Backend, Driver, Faults, Transport};
+use crate::error::Error;
+use crate::machine::{Machine, Progress};
+use crate::store::{AsyncStore, MemoryStore, Reply, Request, Store};
+
+/// Runs `machine` to its end, over a `futures-io` or a tokio stream.
+pub async fn run<T, Flavor>(
+    mut machine: Machine<T>,
+    stream: impl Stream<Flavor>,
+    store: &impl Serve,
+) -> Result<T, Error> {
+    let faults = drive(&mut machine, stream, store, |_| ControlFlow::Continue(())).await;
+    faults.explain(machine.into_outcome())
+}
+
+/// Like [`run`], and calls `on_progress` whenever the counters change.
+///
+/// To cancel, return `Break`, or drop the future if the peer need not be told.
+/// Afterwards [`Machine::take_rest`] has whatever was read past the end of the session.
+pub async fn run_with<T: Clone, Flavor>(
+    machine: &mut Machine<T>,
+    stream: impl Stream<Flavor>,
+    store: &impl Serve,
+    on_progress: impl FnMut(&Progress) -> ControlFlow<()>,
+) -> Result<T, Error> {
+    let faults = drive(machine, stream, store, on_progress).await;
+    faults.explain(machine.outcome().unwrap_or(Err(Error::Cancelled)))
+}
+
+/// Runs a [`job`](crate::job) that needs no stream.
+pub async fn local<T>(machine: Machine<T>, store: &impl Serve) -> Result<T, Error> {
+    run(machine, NoStream, store).await
+}
+
+async fn drive<T, Flavor>(
+    machine: &mut Machine<T>,
+    stream: impl Stream<Flavor>,
+    store: &impl Serve,
+    on_progress: impl FnMut(&Progress) -> ControlFlow<()>,
+) -> Faults {
+    let transport = Pinned(pin!(stream), core::marker::PhantomData);
+    let backend =
+        InFlight { serve: |request| store.serve(request), flights: FuturesUnordered::new() };
+    let mut driver = Driver::new(machine, transport, backend, on_progress);
+    poll_fn(|cx| driver.poll(cx)).await
+}
+
+/// A store that the async driver can use: any [`AsyncStore`], an [`Unblock`], or one of this
+/// crate's stores.
+pub trait Serve {
+    /// Answers one request.
+    fn serve(&self, request: Request) -> impl Future<Output = Reply>;
+}
+
+impl<S: AsyncStore> Serve for S {
+    fn serve(&self, request: Request) -> impl Future<Output = Reply> {
+        request.serve_async(self)
+    }
+}
+
+impl Serve for MemoryStore {
+    async fn serve(&self, request: Request) -> Reply {
+        request.serve(self)
+    }
+}
+
+/// Runs a blocking [`Store`] on a pool of threads, so that it never stalls the executor.
+#[derive(Debug)]
+pub struct Unblock<S: ?Sized>(pub Arc<S>);
+
+impl<S> Unblock<S> {
+    /// Wraps `store`.
+    pub fn new(store: S) -> Self {
+        Self(Arc::new(store))
+    }
+}
+
+impl<S: ?Sized> Clone for Unblock<S> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<S: Store + Send + Sync + ?Sized + 'static> Serve for Unblock<S> {
+    fn serve(&self, request: Request) -> impl Future<Output = Reply> {
+        unblock(self.0.clone(), request)
+    }
+}
+
+pub(crate) fn unblock(
+    store: impl Store + Send + 'static,
+    request: Request,
+) -> impl Future<Output = Reply> {
+    blocking::unblock(move || request.serve(&store))
+}
+
+struct InFlight<S, F> {
+    serve: S,
+    flights: FuturesUnordered<F>,
+}
+
+impl<S: Fn(Request) -> F, F: Future<Output = Reply>> Backend for InFlight<S, F> {
+    fn start(&mut self, request: Request) {
+        self.flights.push((self.serve)(request));
+    }
+
+    fn poll_reply(&mut self, cx: &mut Context<'_>) -> Option<Reply> {
+        match self.flights.poll_next_unpin(cx) {
+            Poll::Ready(reply) => reply,
+            Poll::Pending => None,
+        }
+    }
+}
+
+/// A stream with the read and write traits of `futures-io` or, under the feature `tokio`, of tokio.
+///
+/// `Flavor` says which, and is inferred unless the type has both.
+pub trait Stream<Flavor> {
+    #[doc(hidden)]
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut [u8],
+    ) -> Poll<io::Result<usize>>;
+    #[doc(hidden)]
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>>;
+    #[doc(hidden)]
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>>;
+}
+
+/// The flavor of a `futures-io` stream.
+#[derive(Debug)]
+pub enum FuturesIo {}
+
+impl<S: futures_io::AsyncRead + futures_io::AsyncWrite> Stream<FuturesIo> for S {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        futures_io::AsyncRead::poll_read(self, cx, buffer)
+    }
+
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, slices)
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        futures_io::AsyncWrite::poll_flush(self, cx)
+    }
+}
+
+/// The flavor of a tokio stream.
+#[cfg(feature = "tokio")]
+#[derive(Debug)]
+pub enum Tokio {}
+
+#[cfg(feature = "tokio")]
+impl<S: tokio::io::AsyncRead + tokio::io::AsyncWrite> Stream<Tokio> for S {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        let mut buffer = tokio::io::ReadBuf::new(buffer);
+        tokio::io::AsyncRead::poll_read(self, cx, &mut buffer).map_ok(|()| buffer.filled().len())
+    }
+
+    fn poll_write(
+        self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, slices)
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        tokio::io::AsyncWrite::poll_flush(self, cx)
+    }
+}
+
+/// Has no input, and discards its output.
+struct NoStream;
+
+impl Stream<NoStream> for NoStream {
+    fn poll_read(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        _: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        Poll::Ready(Ok(0))
+    }
+
+    fn poll_write(
+        self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Poll::Ready(Ok(slices.iter().map(|slice| slice.len()).sum()))
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+}
+
+struct Pinned<'a, S, Flavor>(Pin<&'a mut S>, core::marker::PhantomData<fn(Flavor)>);
+
+impl<S: Stream<Flavor>, Flavor> Transport for Pinned<'_, S, Flavor> {
+    const BLOCKS: bool = false;
+
+    fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>> {
+        S::poll_read(self.0.as_mut(), cx, buffer)
+    }
+
+    fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        S::poll_write(self.0.as_mut(), cx, slices)
+    }
+
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        S::poll_flush(self.0.as_mut(), cx)
+    }
+}

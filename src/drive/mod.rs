@@ -1,0 +1,243 @@
+//! The one loop that runs a machine, behind a blocking face and an async one.
+
+pub mod blocking;
+#[cfg(feature = "async")]
+pub mod future;
+mod trace;
+
+use core::ops::ControlFlow;
+use core::task::{Context, Poll, ready};
+use std::io::{self, IoSlice};
+use std::sync::Arc;
+
+use bytes::{Buf, BytesMut};
+
+use crate::error::Error;
+use crate::machine::{Demand, Machine, Progress};
+use crate::store::{Reply, Request};
+use trace::Trace;
+
+/// A byte stream, as the loop sees it.
+trait Transport {
+    /// Whether calls wait instead of returning `Pending`, so that a needless read could hang.
+    const BLOCKS: bool;
+
+    fn poll_read(&mut self, cx: &mut Context<'_>, buffer: &mut [u8]) -> Poll<io::Result<usize>>;
+    fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>>;
+    fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>>;
+}
+
+/// A store with its requests in flight, as the loop sees it.
+trait Backend {
+    fn start(&mut self, request: Request);
+    /// A reply, if one is ready. Otherwise `cx` is woken when one is.
+    fn poll_reply(&mut self, cx: &mut Context<'_>) -> Option<Reply>;
+}
+
+struct Driver<'a, T, W, B, F> {
+    machine: &'a mut Machine<T>,
+    transport: W,
+    backend: B,
+    on_progress: F,
+    reported: Progress,
+    input: ReadBuffer,
+    /// Replies since the last write.
+    deferrals: usize,
+    unflushed: bool,
+    read_error: Option<io::Error>,
+    write_error: Option<io::Error>,
+    trace: Trace,
+}
+
+impl<'a, T, W, B, F> Driver<'a, T, W, B, F>
+where
+    W: Transport,
+    B: Backend,
+    F: FnMut(&Progress) -> ControlFlow<()>,
+{
+    /// Output waits for more to join it, but only for this many bytes or store replies.
+    const FLIGHT: usize = 256 << 10;
+    const MAX_DEFERRALS: usize = 128;
+    /// Steps before the loop lets other tasks run.
+    const TURN: usize = 64;
+
+    fn new(machine: &'a mut Machine<T>, transport: W, backend: B, on_progress: F) -> Self {
+        Self {
+            machine,
+            transport,
+            backend,
+            on_progress,
+            reported: Progress::default(),
+            input: ReadBuffer::default(),
+            deferrals: 0,
+            unflushed: false,
+            read_error: None,
+            write_error: None,
+            trace: Trace::new(),
+        }
+    }
+
+    /// Runs until the machine has an outcome, and returns how the transport fared.
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Faults> {
+        let _entered = self.trace.enter();
+        for _ in 0..Self::TURN {
+            let overdue =
+                self.machine.unsent() >= Self::FLIGHT || self.deferrals >= Self::MAX_DEFERRALS;
+            let moved =
+                (overdue && self.write(cx)) || self.serve(cx) || self.write(cx) || self.read(cx);
+            self.report();
+            if !moved {
+                if self.unflushed || self.machine.finished().is_none() {
+                    return Poll::Pending;
+                }
+                self.trace
+                    .finish(self.machine.finished().and_then(|outcome| outcome.as_ref().err()));
+                let write = self.write_error.take();
+                let undelivered = write.is_some() && self.machine.needs_delivery();
+                return Poll::Ready(Faults { read: self.read_error.take(), write, undelivered });
+            }
+        }
+        cx.waker().wake_by_ref();
+        Poll::Pending
+    }
+
+    fn serve(&mut self, cx: &mut Context<'_>) -> bool {
+        let mut reply = self.backend.poll_reply(cx);
+        if reply.is_none() {
+            let Some(request) = self.machine.next_request() else { return false };
+            self.trace.request(&request);
+            self.backend.start(request);
+            reply = self.backend.poll_reply(cx);
+        }
+        if let Some(reply) = reply {
+            self.machine.answer(reply);
+            self.deferrals += 1;
+        }
+        true
+    }
+
+    fn write(&mut self, cx: &mut Context<'_>) -> bool {
+        self.deferrals = 0;
+        match self.poll_write(cx) {
+            Poll::Pending => false,
+            Poll::Ready(Ok(wrote)) => wrote,
+            Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::Interrupted => true,
+            Poll::Ready(Err(error)) => {
+                // The peer may have said why it left. One that timed out has nothing to say.
+                if is_timeout(&error) {
+                    self.machine.feed_eof();
+                }
+                self.machine.close_output();
+                (self.write_error, self.unflushed) = (Some(error), false);
+                true
+            }
+        }
+    }
+
+    fn poll_write(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<bool>> {
+        let output = self.machine.output();
+        if output.has_remaining() {
+            let mut slices = [IoSlice::new(&[]); 64];
+            let count = output.chunks_vectored(&mut slices);
+            match ready!(self.transport.poll_write(cx, &slices[..count]))? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                written => output.advance(written),
+            }
+            self.unflushed = true;
+        } else if self.unflushed {
+            ready!(self.transport.poll_flush(cx))?;
+            self.unflushed = false;
+        } else {
+            return Poll::Ready(Ok(false));
+        }
+        Poll::Ready(Ok(true))
+    }
+
+    fn read(&mut self, cx: &mut Context<'_>) -> bool {
+        match self.machine.demand() {
+            Demand::Need | Demand::Drain => {}
+            Demand::Take if !W::BLOCKS => {}
+            Demand::Take | Demand::Full => return false,
+        }
+        match self.transport.poll_read(cx, self.input.space()) {
+            Poll::Pending => return false,
+            Poll::Ready(Ok(0)) => self.machine.feed_eof(),
+            Poll::Ready(Ok(count)) => self.machine.feed(self.input.take(count)),
+            Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::Interrupted => {}
+            Poll::Ready(Err(error)) => {
+                self.machine.fail_input();
+                self.read_error = Some(error);
+            }
+        }
+        true
+    }
+
+    fn report(&mut self) {
+        let progress = self.machine.progress();
+        if progress != self.reported {
+            self.trace.progress(&self.reported, &progress);
+            self.reported = progress;
+            if (self.on_progress)(&progress).is_break() {
+                self.machine.abort(Error::Cancelled);
+            }
+        }
+    }
+}
+
+/// What went wrong with the transport.
+struct Faults {
+    read: Option<io::Error>,
+    write: Option<io::Error>,
+    /// Whether the machine's product was lost.
+    undelivered: bool,
+}
+
+impl Faults {
+    /// Gives a cut its cause. A sync that finished stands, even if its last words were lost.
+    fn explain<T>(self, outcome: Result<T, Error>) -> Result<T, Error> {
+        let stage = match outcome {
+            Err(Error::Cut { stage, cause: None }) => stage,
+            Ok(_) if self.undelivered => crate::Stage::Transferring,
+            outcome => return outcome,
+        };
+        let cause = self.write.or(self.read).map(|error| match is_timeout(&error) {
+            // A socket's timeout has the text of `EAGAIN`, which would explain nothing.
+            true => io::ErrorKind::TimedOut.into(),
+            false => error,
+        });
+        Err(Error::Cut { stage, cause: cause.map(|error| Arc::new(error) as _) })
+    }
+}
+
+fn is_timeout(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock)
+}
+
+/// Memory to read into. Blocks keep pointing into it, so it grows only as input proves plentiful.
+#[derive(Default)]
+struct ReadBuffer {
+    spare: BytesMut,
+    size: usize,
+}
+
+impl ReadBuffer {
+    const MIN: usize = 4 << 10;
+    const MAX: usize = 512 << 10;
+
+    fn space(&mut self) -> &mut [u8] {
+        if self.spare.len() < Self::MIN / 4 {
+            self.size = (2 * self.size).clamp(Self::MIN, Self::MAX);
+            self.spare.clear();
+            self.spare.resize(self.size, 0);
+        }
+        &mut self.spare
+    }
+
+    fn take(&mut self, count: usize) -> BytesMut {
+        self.spare.split_to(count)
+    }
+}

@@ -1,0 +1,32 @@
+//! The byte formats of IPLD data: varints, CIDs, codecs, revisions, CAR files and UnixFS nodes.
+
+mod block;
+pub mod car;
+pub(crate) mod cbor;
+mod codec;
+#[cfg(feature = "dag-json")]
+mod dag_json;
+pub mod dag_pb;
+mod digests;
+mod hash;
+mod link;
+mod name;
+mod path;
+mod record;
+mod resolve;
+mod revision;
+pub mod unixfs;
+pub mod varint;
+
+pub use block::Block;
+pub use codec::{Codec, Formats, LinksFn};
+pub(crate) use digests::Digests;
+pub use hash::{HashFn, Multihash};
+pub use link::Link;
+pub(crate) use link::sort_cids;
+pub use name::{InvalidName, Name, Pattern, Selection};
+pub use path::{InvalidPath, Path};
+pub(crate) use record::{Prefix, Records};
+pub use resolve::{Resolver, Step};
+pub use revision::Revision;
+pub(crate) use revision::RevisionLinks;

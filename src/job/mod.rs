@@ -1,0 +1,34 @@
+//! Work on one store, as machines that any driver can run.
+//!
+//! [`import`] reads a stream and [`export`] writes one. The rest need only the store, so run them
+//! with [`blocking::local`](crate::blocking::local) or over an empty stream.
+
+mod export;
+mod import;
+mod names;
+mod verify;
+
+pub use export::{Export, export};
+pub use import::{Commit, Import, Imported, import};
+pub use names::{bind, log, remove, resolve};
+pub use verify::{Reachable, Verified, reachable, verify};
+
+use alloc::{collections::BTreeMap, vec::Vec};
+
+use cid::Cid;
+
+use crate::dag::{Closure, Dag};
+use crate::error::Error;
+use crate::format::Name;
+
+/// Lets `closure` stop at what lies under `preferred` or the last of the store's `names`.
+async fn anchor(
+    closure: &mut Closure,
+    dag: &mut Dag,
+    preferred: impl Iterator<Item = Cid>,
+    names: &BTreeMap<Name, Cid>,
+) -> Result<(), Error> {
+    let roots: Vec<_> = preferred.chain(names.values().rev().take(256).copied()).collect();
+    let roots = dag.graph.known(&roots);
+    closure.anchor(dag, &roots, &[]).await
+}

@@ -1,0 +1,119 @@
+//! Auditing a store, and finding what its roots keep alive.
+
+use alloc::{sync::Arc, vec::Vec};
+use core::fmt;
+
+use cid::Cid;
+
+use crate::dag::{Closure, Dag, Graph, NodeSet};
+use crate::error::Error;
+use crate::format::{Codec, Multihash, Name};
+use crate::machine::{Config, Machine, Port, Progress, Stage};
+use crate::store::request;
+
+/// What [`verify`] found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Verified {
+    /// The counts of what was checked.
+    pub progress: Progress,
+    /// How many names were checked.
+    pub names: usize,
+    /// Blocks that do not match their hash. One that no name reaches appears as a raw CID.
+    pub damaged: Vec<Cid>,
+    /// Blocks that a name reaches, or the store lists, but that are gone.
+    pub missing: Vec<Cid>,
+    /// The names that reach a damaged or missing block.
+    pub affected: Vec<Name>,
+}
+
+impl Verified {
+    /// Whether nothing is wrong.
+    pub fn is_ok(&self) -> bool {
+        self.damaged.is_empty() && self.missing.is_empty()
+    }
+}
+
+/// Hashes every block and checks the closure of every name.
+///
+/// It has the store [discard](crate::Store::discard) the bad blocks, if the store can, so that the
+/// next pull or import that carries them mends it.
+pub fn verify(config: Config) -> Machine<Verified> {
+    Machine::new(config.limits, |port| audit(port, config))
+}
+
+async fn audit(port: Port, config: Config) -> Result<Verified, Error> {
+    port.enter(Stage::Checking);
+    let mut dag = Dag::open(&port, &config).await?;
+    let names = port.names().await?;
+    let roots = dag.graph.nodes(names.values())?;
+    let mut closure = Closure::deep();
+    let mut bad = closure.walk(&mut dag, &roots).await?.into_absent()?;
+    let broken = Closure::above(&mut dag, &roots, &bad).await?;
+
+    let mut reported = NodeSet::default();
+    bad.iter().for_each(|&node| _ = reported.insert(node));
+    let mut strays = Vec::new();
+    for key in port.ask(request::Keys {}).await?.unwrap_or_default() {
+        strays.extend(Some(dag.graph.raw(&key)?).filter(|&node| !reported.contains_block(node)));
+    }
+    bad.extend(closure.walk(&mut dag, &strays).await?.absent);
+
+    // A store that cannot be changed can still be audited.
+    _ = dag.discard(&bad).await;
+    let (damaged, missing): (Vec<_>, Vec<_>) =
+        bad.into_iter().partition(|&node| dag.damaged.contains(node));
+    let affected = names.keys().zip(roots).filter(|&(_, root)| broken.contains(root));
+    Ok(Verified {
+        progress: port.progress(),
+        names: names.len(),
+        damaged: dag.graph.sorted_cids(&damaged),
+        missing: dag.graph.sorted_cids(&missing),
+        affected: affected.map(|(name, _)| name.clone()).collect(),
+    })
+}
+
+/// The closures of some roots, as a garbage collector needs them.
+#[derive(Clone)]
+pub struct Reachable(Arc<(Graph, NodeSet)>);
+
+impl Reachable {
+    /// Whether the block is in some closure.
+    pub fn has_block(&self, key: &Multihash) -> bool {
+        let (graph, nodes) = &*self.0;
+        graph
+            .find(&Cid::new_v1(Codec::RAW.code(), *key))
+            .is_some_and(|node| nodes.contains_block(node))
+    }
+
+    /// Whether the node is in some closure, and so its own closure is too.
+    pub fn has_node(&self, cid: &Cid) -> bool {
+        let (graph, nodes) = &*self.0;
+        graph
+            .find(cid)
+            .is_some_and(|node| nodes.contains(node) || node.leaf && nodes.contains_block(node))
+    }
+}
+
+impl fmt::Debug for Reachable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reachable").finish_non_exhaustive()
+    }
+}
+
+/// Marks the closures of `roots`, which must be complete, and what is left of those of `former`.
+///
+/// A missing or damaged node under `roots` is an error, since it would hide live blocks.
+pub fn reachable(roots: Vec<Cid>, former: Vec<Cid>, config: Config) -> Machine<Reachable> {
+    Machine::new(config.limits, |port| async move {
+        port.enter(Stage::Checking);
+        let mut dag = Dag::open(&port, &config).await?;
+        let (roots, former) = (dag.graph.nodes(&roots)?, dag.graph.known(&former));
+        let mut closure = Closure::default();
+        closure.require(&mut dag, &roots).await?;
+        // No mark may go on vouching for a closure that has lost a part.
+        let lost: Vec<_> = closure.walk(&mut dag, &former).await?.nodes().collect();
+        dag.discard(&lost).await?;
+        Ok(Reachable(Arc::new((dag.graph, closure.settled().clone()))))
+    })
+}

@@ -1,0 +1,94 @@
+//! Fetch and push for Merkle DAGs.
+//!
+//! dagsync moves IPLD data between content-addressed stores. After a short negotiation it sends
+//! only the blocks that the other side lacks, verifies them, and then moves named refs.
+//!
+//! ```
+//! use std::net::{TcpListener, TcpStream};
+//! use dagsync::{Codec, MemoryStore, Name, Policy, Pull, Session, blocking};
+//!
+//! // A store with one name, which points at a revision of one block.
+//! let main: Name = "main".parse()?;
+//! let origin = MemoryStore::new();
+//! let revision = origin.commit(&main, origin.add(Codec::RAW, "hello"));
+//!
+//! // A read-only server.
+//! let listener = TcpListener::bind("127.0.0.1:0")?;
+//! let address = listener.local_addr()?;
+//! std::thread::spawn(move || {
+//!     for stream in listener.incoming().flatten() {
+//!         _ = blocking::run(Session::serve(Policy::default()), stream, &origin);
+//!     }
+//! });
+//!
+//! // A client that pulls every name.
+//! let copy = MemoryStore::new();
+//! let report = blocking::run(Session::pull(Pull::all()), TcpStream::connect(address)?, &copy)?;
+//! assert!(report.is_ok());
+//! assert_eq!(copy.target(&main), Some(revision));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A sync has three parts, and you can bring your own of each:
+//!
+//! - A [`Session`] is one side of the protocol. It is a sans-IO [`Machine`], with no runtime, clock
+//!   or I/O. So is each [`job`], such as importing or exporting a CAR file.
+//! - A [`Store`] or [`AsyncStore`] holds blocks and names. It has five required methods.
+//! - A driver, [`blocking`] or `future`, runs a machine over a stream and a store.
+//!
+//! # Features
+//!
+//! | feature | adds |
+//! |---|---|
+//! | `std` (default) | the [`blocking`] driver and a threaded `server`; without it the crate is `no_std` |
+//! | `dag-json`, `blake3`, `blake2b` (default) | that [`Codec`] and those [`HashFn`]s |
+//! | `async`, `tokio` | the `future` driver, over `futures-io` streams and tokio's |
+//! | `tracing` | spans and events from both drivers |
+//! | `testing` | a check that your store keeps the contract |
+//! | `disk`, `s3` | durable stores, on a filesystem and in a bucket |
+//! | `files` | snapshots of directories |
+//! | `cli` | the `dagsync` command |
+
+#![cfg_attr(not(feature = "std"), no_std)]
+#![cfg_attr(not(feature = "disk"), forbid(unsafe_code))]
+#![deny(unsafe_code)]
+
+extern crate alloc;
+
+#[forbid(unsafe_code)]
+mod dag;
+#[forbid(unsafe_code)]
+pub mod error;
+#[forbid(unsafe_code)]
+pub mod format;
+#[forbid(unsafe_code)]
+pub mod job;
+#[forbid(unsafe_code)]
+mod machine;
+#[forbid(unsafe_code)]
+mod session;
+#[forbid(unsafe_code)]
+pub mod store;
+#[forbid(unsafe_code)]
+pub mod wire;
+
+#[cfg(feature = "std")]
+mod drive;
+
+pub use bytes::{Buf, Bytes};
+pub use cid::Cid;
+
+pub use dag::{Change, Conflict, Status};
+#[cfg(feature = "std")]
+pub use drive::blocking;
+#[cfg(feature = "async")]
+pub use drive::future;
+pub use error::{Error, StoreError};
+pub use format::{
+    Block, Codec, Formats, HashFn, InvalidName, InvalidPath, Multihash, Name, Path, Pattern,
+    Revision, Selection,
+};
+pub use machine::{Config, Demand, Limits, Machine, Output, Progress, Stage};
+pub use session::{Fetch, Filter, Mirror, Policy, Pull, Push, Report, Session, Target};
+pub use store::{AsyncStore, MemoryStore, Reply, Request, Store, StoreResult, Swap, Swapped};
+pub use wire::{Capabilities, Capability, Code};

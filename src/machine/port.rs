@@ -1,0 +1,262 @@
+//! The one place where a machine's logic meets its host.
+
+use alloc::{collections::BTreeMap, collections::VecDeque, sync::Arc, vec::Vec};
+use core::{future::poll_fn, task::Poll};
+
+use bytes::{Buf, Bytes, BytesMut};
+use cid::Cid;
+use spin::mutex::{SpinMutex, SpinMutexGuard};
+
+use super::{Demand, Limits, Output, Progress, Stage};
+use crate::error::Error;
+use crate::format::{HashFn, Name};
+use crate::store::request::{self, Ask, Query, Ticket};
+use crate::store::{Lease, Request};
+use crate::wire::Decoder;
+
+/// The logic's handle on its input, output and store.
+///
+/// The logic runs only inside calls that borrow the machine mutably, so the lock is never
+/// contended. It is what makes the machine `Send` without `unsafe`.
+#[derive(Clone)]
+pub(crate) struct Port(Arc<SpinMutex<Shared>>);
+
+#[derive(Default)]
+pub(super) struct Shared {
+    limits: Limits,
+    input: VecDeque<Bytes>,
+    input_len: usize,
+    pub(super) input_closed: bool,
+    pub(super) input_failed: bool,
+    /// Whether the logic last stopped for lack of input.
+    starved: bool,
+    /// After a failure: the rest of the peer's pack, and how much more of it to wait for.
+    draining: Option<(Decoder, usize)>,
+    /// The machine lends its output while the logic runs.
+    pub(super) output: Output,
+    pub(super) output_closed: bool,
+    pub(super) needs_delivery: bool,
+    pub(super) requests: VecDeque<Request>,
+    pub(super) abort: Option<Error>,
+    lease: Option<Lease>,
+    progress: Progress,
+    held_blocks: usize,
+    held_messages: usize,
+}
+
+impl Port {
+    /// Output beyond this makes the logic wait.
+    const BACKLOG: usize = 512 << 10;
+
+    pub(super) fn new(limits: Limits) -> Self {
+        Self(Arc::new(SpinMutex::new(Shared { limits, ..Shared::default() })))
+    }
+
+    #[inline]
+    pub(super) fn shared(&self) -> SpinMutexGuard<'_, Shared> {
+        self.0.lock()
+    }
+
+    /// Queues a request whatever state the machine is in.
+    pub(crate) fn request<Q: Query>(&self, query: Q) -> Ticket<Q::Answer>
+    where
+        Request: From<Ask<Q>>,
+    {
+        let (ask, ticket) = Ask::new(query);
+        self.shared().requests.push_back(ask.into());
+        ticket
+    }
+
+    /// Asks the store and waits, unless the host has aborted.
+    pub(crate) async fn ask<Q: Query>(&self, query: Q) -> Result<Q::Answer, Error>
+    where
+        Request: From<Ask<Q>>,
+    {
+        self.check()?;
+        Ok(self.request(query).await?)
+    }
+
+    /// Whether the host has taken every request so far.
+    pub(crate) fn requests_taken(&self) -> bool {
+        self.shared().requests.is_empty()
+    }
+
+    /// Fails, once, if the host has aborted. Cleaning up afterwards is not interrupted.
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        self.shared().abort.take().map_or(Ok(()), Err)
+    }
+
+    pub(crate) async fn names(&self) -> Result<BTreeMap<Name, Cid>, Error> {
+        Ok(self.ask(request::Names {}).await?.into_iter().collect())
+    }
+
+    pub(crate) async fn begin(&self, hash: HashFn) -> Result<(), Error> {
+        let lease = self.ask(request::Begin { hash }).await?;
+        self.shared().lease = Some(lease);
+        Ok(())
+    }
+
+    pub(super) async fn end(&self) -> Result<(), Error> {
+        let Some(_lease) = self.shared().lease.take() else { return Ok(()) };
+        Ok(self.request(request::End {}).await?)
+    }
+
+    /// The next piece of input, or `None` at its end.
+    pub(crate) fn poll_read(&self) -> Poll<Result<Option<Bytes>, Error>> {
+        self.check()?;
+        let mut shared = self.shared();
+        let piece = shared.input.pop_front();
+        if piece.is_none() && !shared.input_closed {
+            shared.starved = true;
+            return Poll::Pending;
+        }
+        if piece.is_none() && shared.input_failed {
+            return Poll::Ready(Err(Error::Cut { stage: shared.progress.stage, cause: None }));
+        }
+        let len = piece.as_ref().map_or(0, Bytes::len);
+        shared.input_len -= len;
+        shared.progress.read += len as u64;
+        Poll::Ready(Ok(piece))
+    }
+
+    pub(crate) fn has_input(&self) -> bool {
+        !self.shared().input.is_empty()
+    }
+
+    /// Puts back the part of a piece that was not consumed.
+    pub(crate) fn unread(&self, rest: Bytes) {
+        if !rest.is_empty() {
+            let mut shared = self.shared();
+            shared.input_len += rest.len();
+            shared.progress.read -= rest.len() as u64;
+            shared.input.push_front(rest);
+        }
+    }
+
+    /// Has the machine discard input until the pack that `decoder` is in ends.
+    pub(crate) fn drain(&self, decoder: Decoder) {
+        self.shared().draining = Some((decoder, 1 << 20));
+    }
+
+    /// Writes what `head` gives and then `data`. Returns whether there is room for more.
+    #[inline]
+    pub(crate) fn write(&self, head: impl FnOnce(&mut BytesMut), data: Bytes) -> bool {
+        let mut shared = self.shared();
+        let before = shared.output.remaining();
+        shared.output.push(head, data);
+        shared.progress.written += (shared.output.remaining() - before) as u64;
+        shared.output.remaining() < Self::BACKLOG
+    }
+
+    /// Waits until there is room for more output.
+    pub(crate) async fn writable(&self) -> Result<(), Error> {
+        poll_fn(|_| {
+            self.check_output()?;
+            let room = self.shared().output.remaining() < Self::BACKLOG / 2;
+            if room { Poll::Ready(Ok(())) } else { Poll::Pending }
+        })
+        .await
+    }
+
+    /// Fails if the host has aborted or can write no more.
+    pub(crate) fn check_output(&self) -> Result<(), Error> {
+        self.check()?;
+        let closed = self.shared().output_closed;
+        if closed { Err(self.cut()) } else { Ok(()) }
+    }
+
+    pub(crate) fn output_closed(&self) -> bool {
+        self.shared().output_closed
+    }
+
+    /// Declares that the output is the machine's product.
+    pub(crate) fn require_delivery(&self) {
+        self.shared().needs_delivery = true;
+    }
+
+    pub(crate) fn cut(&self) -> Error {
+        Error::Cut { stage: self.shared().progress.stage, cause: None }
+    }
+
+    pub(crate) fn enter(&self, stage: Stage) {
+        self.shared().progress.stage = stage;
+    }
+
+    #[inline]
+    pub(crate) fn count(&self, update: impl FnOnce(&mut Progress)) {
+        update(&mut self.shared().progress);
+    }
+
+    pub(crate) fn progress(&self) -> Progress {
+        self.shared().progress
+    }
+
+    /// Reports the bytes of blocks that the logic holds.
+    pub(crate) fn hold_blocks(&self, bytes: usize) {
+        self.shared().held_blocks = bytes;
+    }
+
+    /// Reports the encoded size of the messages that the logic holds.
+    pub(crate) fn hold_messages(&self, bytes: usize) {
+        // A link takes 41 bytes on the wire, and several times that once decoded and indexed.
+        self.shared().held_messages = bytes.saturating_mul(4);
+    }
+}
+
+impl Shared {
+    pub(super) fn feed(&mut self, bytes: Bytes) {
+        if !bytes.is_empty() && !self.input_closed {
+            self.input_len += bytes.len();
+            self.input.push_back(bytes);
+        }
+    }
+
+    pub(super) fn resume(&mut self, output: Output) {
+        self.output = output;
+        self.starved = false;
+    }
+
+    /// Lets go of what only the logic had a use for.
+    pub(super) fn finish(&mut self) {
+        self.requests.clear();
+        (self.held_blocks, self.held_messages) = (0, 0);
+    }
+
+    pub(super) fn demand(&mut self, running: bool) -> Demand {
+        self.discard_pack();
+        match running {
+            _ if self.input_closed => Demand::Full,
+            false if self.draining.is_some() => Demand::Drain,
+            true if self.starved => Demand::Need,
+            // Each piece has a cost of its own, however short it is.
+            true if self.input_len + 64 * self.input.len() < self.limits.window / 16 => {
+                Demand::Take
+            }
+            _ => Demand::Full,
+        }
+    }
+
+    fn discard_pack(&mut self) {
+        while let Some((decoder, patience)) = &mut self.draining
+            && let Some(mut piece) = self.input.pop_front()
+        {
+            self.input_len -= piece.len();
+            *patience = patience.saturating_sub(piece.len());
+            let last = core::iter::repeat_with(|| decoder.chunk(&mut piece));
+            let failed = last.take_while(|chunk| !matches!(chunk, Ok(None))).any(|c| c.is_err());
+            if failed || !decoder.in_pack() || *patience == 0 {
+                self.draining = None;
+            }
+        }
+    }
+
+    pub(super) fn progress(&self) -> Progress {
+        let buffered = (self.input_len + self.held_blocks).saturating_add(self.held_messages);
+        Progress { buffered, ..self.progress }
+    }
+
+    pub(super) fn take_input(&mut self) -> Bytes {
+        self.input_len = 0;
+        Vec::from(core::mem::take(&mut self.input)).concat().into()
+    }
+}

@@ -1,0 +1,290 @@
+//! What a client asks for and what a server allows, as plain data.
+
+use alloc::{string::ToString, vec::Vec};
+use core::{fmt, str::FromStr};
+
+use alloc::collections::BTreeMap;
+use cid::Cid;
+
+use crate::error::{Denied, Error, NotFound};
+use crate::format::{InvalidName, Link, Name, Path, Selection};
+use crate::machine::Config;
+use crate::wire::Bloom;
+
+/// The options of [`Session::pull`](crate::Machine::pull).
+///
+/// ```
+/// use dagsync::{Mirror, Pull, Selection};
+///
+/// let options = Pull::names("backups/*".parse()?).force(Selection::all()).mirror(Mirror::On);
+/// # Ok::<(), dagsync::InvalidName>(())
+/// ```
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Pull {
+    /// The remote names to adopt. A plain name that the remote lacks is an error, or in a mirror
+    /// a deletion.
+    pub select: Selection,
+    /// More to fetch, under local names of the host's choice.
+    pub fetch: Vec<Fetch>,
+    /// The local names that may move other than by fast-forward.
+    pub force: Selection,
+    /// Whether to delete selected names that the remote lacks.
+    pub mirror: Mirror,
+    /// Which local blocks to tell the remote about, beyond those under names.
+    pub filter: Filter,
+    /// Trust nothing local: hash all that the selected names reach, and fetch what is damaged or
+    /// absent.
+    pub repair: bool,
+    /// Report what would change, and change nothing.
+    pub dry_run: bool,
+    /// Capabilities, limits and formats.
+    pub config: Config,
+}
+
+impl Pull {
+    /// Pulls every name.
+    pub fn all() -> Self {
+        Self::names(Selection::all())
+    }
+
+    /// Pulls no name. The [`Report`](crate::Report) still lists what the remote has.
+    pub fn nothing() -> Self {
+        Self::names(Selection::none())
+    }
+
+    /// Pulls the selected names.
+    pub fn names(select: Selection) -> Self {
+        Self {
+            select,
+            fetch: Vec::new(),
+            force: Selection::none(),
+            mirror: Mirror::Off,
+            filter: Filter::Orphans,
+            repair: false,
+            dry_run: false,
+            config: Config::default(),
+        }
+    }
+
+    /// Also binds `name` to the remote's `target`, or to what `path` leads to under it.
+    #[must_use]
+    pub fn fetch(mut self, name: Name, target: impl Into<Target>, path: Option<Path>) -> Self {
+        self.fetch.push(Fetch { name, target: target.into(), path });
+        self
+    }
+}
+
+/// The options of [`Session::push`](crate::Machine::push).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Push {
+    /// The local names to send. A plain name that does not exist is an error, or in a mirror a
+    /// deletion.
+    pub select: Selection,
+    /// The names that may move other than by fast-forward, if the server allows it.
+    pub force: Selection,
+    /// Whether to delete selected names that only the remote has, if the server allows it.
+    pub mirror: Mirror,
+    /// Report what would change if the server allowed it all, and change nothing.
+    pub dry_run: bool,
+    /// Capabilities, limits and formats.
+    pub config: Config,
+}
+
+impl Push {
+    /// Pushes every name.
+    pub fn all() -> Self {
+        Self::names(Selection::all())
+    }
+
+    /// Pushes the selected names.
+    pub fn names(select: Selection) -> Self {
+        let (force, config) = (Selection::none(), Config::default());
+        Self { select, force, mirror: Mirror::Off, dry_run: false, config }
+    }
+}
+
+/// What [`Session::serve`](crate::Machine::serve) lets a client do.
+///
+/// The default exposes every name, read-only.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Policy {
+    /// The names that the client can see and change. All that only others reach looks absent.
+    pub expose: Selection,
+    /// Whether the client may create names and fast-forward them.
+    pub push: bool,
+    /// Whether a push may move a name other than by fast-forward.
+    pub force: bool,
+    /// Whether a push may delete names.
+    pub delete: bool,
+    /// Whether to serve any stored ref, even one that no exposed name reaches.
+    pub any_ref: bool,
+    /// Which blocks to tell a push client about. None are, unless every name is exposed.
+    pub filter: Filter,
+    /// Capabilities, limits and formats.
+    pub config: Config,
+}
+
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            expose: Selection::all(),
+            push: false,
+            force: false,
+            delete: false,
+            any_ref: false,
+            filter: Filter::Orphans,
+            config: Config::default(),
+        }
+    }
+}
+
+macro_rules! setters {
+    ($type:ident { $($field:ident: $value:ty),* }) => {
+        impl $type {$(
+            #[doc = concat!("Sets the field `", stringify!($field), "`.")]
+            #[must_use]
+            pub fn $field(self, $field: $value) -> Self {
+                Self { $field, ..self }
+            }
+        )*}
+    };
+}
+
+setters!(Pull {
+    force: Selection,
+    mirror: Mirror,
+    filter: Filter,
+    repair: bool,
+    dry_run: bool,
+    config: Config
+});
+setters!(Push { force: Selection, mirror: Mirror, dry_run: bool, config: Config });
+setters!(Policy {
+    expose: Selection,
+    push: bool,
+    force: bool,
+    delete: bool,
+    any_ref: bool,
+    filter: Filter,
+    config: Config
+});
+
+/// Something to pull under a local name of the host's choice.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Fetch {
+    /// The local name.
+    pub name: Name,
+    /// A remote name, or a CID that one reaches.
+    pub target: Target,
+    /// A path under the target. `/` is a revision's tree without its history.
+    pub path: Option<Path>,
+}
+
+/// A name or a CID.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// Wherever the name points.
+    Name(Name),
+    /// The CID itself.
+    Cid(Cid),
+}
+
+impl Target {
+    /// The CID, given where names point.
+    pub(crate) fn resolve(&self, names: &BTreeMap<Name, Cid>) -> Result<Cid, Error> {
+        match self {
+            Self::Name(name) => Ok(*names.get(name).ok_or_else(|| NotFound::Name(name.clone()))?),
+            Self::Cid(cid) => Ok(*cid),
+        }
+    }
+}
+
+impl From<Name> for Target {
+    fn from(name: Name) -> Self {
+        Self::Name(name)
+    }
+}
+
+impl From<Cid> for Target {
+    fn from(cid: Cid) -> Self {
+        Self::Cid(cid)
+    }
+}
+
+/// Text that is exactly a CID with a real digest is that CID. All else is a name.
+impl FromStr for Target {
+    type Err = InvalidName;
+
+    fn from_str(text: &str) -> Result<Self, InvalidName> {
+        let bytes = match text.starts_with("Qm") {
+            _ if text.len() > 255 => None,
+            true => cid::multibase::Base::Base58Btc.decode(text).ok(),
+            false => cid::multibase::decode(text).ok().map(|(_, bytes)| bytes),
+        };
+        match bytes.and_then(|bytes| Link::parse(&bytes).ok()?.to_cid()) {
+            Some(cid) if cid.hash().size() >= 20 => Ok(Self::Cid(cid)),
+            _ => text.parse().map(Self::Name),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Name(name) => name.fmt(f),
+            Self::Cid(cid) => cid.fmt(f),
+        }
+    }
+}
+
+/// Whether the sink deletes selected names that the source lacks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mirror {
+    /// It never deletes.
+    #[default]
+    Off,
+    /// It deletes, but a wildcard that matches nothing at the source fails the session: an empty
+    /// source is more often a mistake than a wish.
+    On,
+    /// It deletes, even if that empties a wildcard.
+    AllowEmpty,
+}
+
+impl Mirror {
+    /// Checks that each pattern of a client's selection means something at the source.
+    pub(super) fn check(
+        self,
+        select: &Selection,
+        source: &BTreeMap<Name, Cid>,
+    ) -> Result<(), Error> {
+        select.patterns().iter().try_for_each(|pattern| match (self, pattern.name()) {
+            (Self::Off, Some(name)) if !source.contains_key(&name) => {
+                Err(NotFound::Name(name).into())
+            }
+            (Self::On, None) if !source.keys().any(|name| pattern.matches(name)) => {
+                Err(Denied::EmptyMirror(pattern.to_string()).into())
+            }
+            _ => Ok(()),
+        })
+    }
+}
+
+/// Which blocks a sink describes in its Bloom filter. The source learns a sketch of them.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub enum Filter {
+    /// The store's orphans, so that a cut transfer resumes.
+    #[default]
+    Orphans,
+    /// Every block, for stores that share data but no history.
+    All,
+    /// No filter is sent.
+    None,
+    /// This filter is sent as it is.
+    Custom(Bloom),
+}

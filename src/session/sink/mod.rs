@@ -1,0 +1,85 @@
+//! The sink: it says what it wants and has, receives packs, checks closures, and binds names.
+
+mod gate;
+mod negotiate;
+mod plan;
+mod pull;
+mod receive;
+mod serve;
+
+use alloc::{collections::BTreeMap, vec::Vec};
+
+use cid::Cid;
+
+pub(super) use pull::{probe, pull};
+pub(super) use serve::serve;
+
+use super::peer::{Peer, out_of_turn};
+use crate::dag::{self, Change, Conflict, Dag, Status};
+use crate::error::{Error, Violation};
+use crate::format::{Name, Selection};
+use crate::machine::Stage;
+use crate::wire::{Message, Op, Refs};
+use negotiate::Negotiated;
+use plan::Plan;
+
+pub(super) async fn recv_refs(peer: &mut Peer, op: Op) -> Result<Refs, Error> {
+    let refs = match peer.recv().await? {
+        Message::Refs(refs) => refs,
+        other => return Err(out_of_turn("refs", &other)),
+    };
+    if op == Op::Pull && !(refs.force.is_empty() && refs.mirror.is_empty()) {
+        return Err(
+            Violation::Contradiction("only a push client may ask for force or mirror").into()
+        );
+    }
+    if !refs.force.iter().all(|name| refs.refs.contains_key(name)) {
+        return Err(Violation::Contradiction("it forces a name that it does not advertise").into());
+    }
+    Ok(refs)
+}
+
+/// Carries out `plan`, from `want` to the last binding.
+async fn run(peer: &mut Peer, dag: &mut Dag, mut plan: Plan) -> Result<Vec<Change>, Error> {
+    let mut changes = core::mem::take(&mut plan.settled);
+    let negotiated = negotiate::negotiate(peer, dag, &mut plan).await?;
+    if let Negotiated::Pack(terms) = &negotiated {
+        receive::receive(peer, dag, &plan, terms).await?;
+    }
+    peer.send(&Message::Done);
+
+    peer.port.enter(Stage::Binding);
+    match negotiated {
+        Negotiated::Pack(_) => changes.extend(dag::bind(dag, plan.updates).await?),
+        Negotiated::Refused => changes.extend(plan.updates.into_iter().map(|update| {
+            let status = update.off_course(Conflict::Unknown);
+            update.into_change(status)
+        })),
+    }
+    if plan.may_delete && changes.iter().all(|change| change.status.is_ok()) {
+        changes.extend(dag::delete(dag, plan.doomed).await?);
+    } else {
+        changes.extend(deletions(plan.doomed, Status::Kept));
+    }
+    Ok(changes)
+}
+
+/// The names of a sink that a mirror of `select` deletes.
+pub(super) fn doomed(
+    names: &BTreeMap<Name, Cid>,
+    select: &Selection,
+    stays: impl Fn(&Name) -> bool,
+) -> Vec<(Name, Cid)> {
+    let doomed = names.iter().filter(|(name, _)| select.matches(name) && !stays(name));
+    doomed.map(|(name, &target)| (name.clone(), target)).collect()
+}
+
+/// What would become of `doomed`, after `changes`.
+pub(super) fn preview_deletions(doomed: Vec<(Name, Cid)>, changes: &[Change]) -> Vec<Change> {
+    let all_ok = changes.iter().all(|change| change.status.is_ok());
+    deletions(doomed, if all_ok { Status::Deleted } else { Status::Kept })
+}
+
+fn deletions(doomed: Vec<(Name, Cid)>, status: Status) -> Vec<Change> {
+    doomed.into_iter().map(|(name, old)| Change::deletion(name, Some(old), status)).collect()
+}

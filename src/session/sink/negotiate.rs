@@ -1,0 +1,158 @@
+//! A sink from `want` to the last `ack`.
+
+use alloc::vec::Vec;
+
+use cid::Cid;
+use hashbrown::{HashMap, HashSet};
+
+use super::plan::{MAX_HAVES, Plan};
+use crate::dag::{Dag, Force, Node, without_repeats};
+use crate::error::{Corrupt, Error, Violation};
+use crate::format::{HashFn, Path, Resolver, Step};
+use crate::machine::Stage;
+use crate::session::Filter;
+use crate::session::peer::{Peer, out_of_turn};
+use crate::store::request;
+use crate::wire::{Bloom, Capability, Message, Resolved, Wanted};
+
+pub(super) enum Negotiated {
+    Pack(Terms),
+    /// No wanted name can move, so no pack is worth sending.
+    Refused,
+}
+
+/// What the two sides agreed on.
+#[derive(Default)]
+pub(super) struct Terms {
+    /// The roots of the pack.
+    pub(super) roots: Vec<Cid>,
+    /// The local targets that were acked, or whose ancestors were offered.
+    pub(super) targets: Vec<Node>,
+    /// The ancestors that were acked.
+    pub(super) ancestors: Vec<Node>,
+}
+
+/// Fills in where the paths of `plan` lead.
+pub(super) async fn negotiate(
+    peer: &mut Peer,
+    dag: &mut Dag,
+    plan: &mut Plan,
+) -> Result<Negotiated, Error> {
+    plan.want.roots = without_repeats(plan.want.roots.drain(..));
+    // A root that could not be checked is not worth asking for.
+    dag.graph.nodes(plan.want.roots.iter().map(|wanted| &wanted.root))?;
+    let haves = plan.first_haves();
+    let filter = match peer.can(Capability::Filter) && !plan.updates.is_empty() {
+        true => build_filter(dag, &plan.filter).await?,
+        false => None,
+    };
+
+    peer.port.enter(Stage::Negotiating);
+    peer.send(&Message::Want(plan.want.clone()));
+    filter.into_iter().for_each(|filter| peer.send(&Message::Filter(filter)));
+    let (acked, resolved) = offer(peer, &haves, false).await?;
+    let roots = accept_paths(dag.graph.hash(), plan, &resolved)?;
+    let mut terms = Terms { roots, targets: dag.graph.known(&acked), ancestors: Vec::new() };
+    if acked.len() == haves.len() || !peer.can(Capability::Ancestry) {
+        return Ok(Negotiated::Pack(terms));
+    }
+
+    let acked: HashSet<_> = acked.iter().collect();
+    let hopeless = |old: Option<Cid>, force| {
+        force != Force::Granted && old.is_some_and(|old| !acked.contains(&old))
+    };
+    if plan.may_refuse_early && plan.updates.iter().all(|update| hopeless(update.old, update.force))
+    {
+        return Ok(Negotiated::Refused);
+    }
+    let unacked = dag.graph.known(haves.iter().filter(|have| !acked.contains(have)));
+    let offered = dag.graph.known(&haves);
+    let ancestors = dag.sample_ancestors(&unacked, &offered, MAX_HAVES).await?;
+    let acked = offer_alone(peer, &dag.graph.cids(&ancestors), true).await?;
+    terms.ancestors = dag.graph.known(&acked);
+    terms.targets.extend(unacked);
+    Ok(Negotiated::Pack(terms))
+}
+
+async fn build_filter(dag: &Dag, choice: &Filter) -> Result<Option<Bloom>, Error> {
+    let keys = match choice {
+        Filter::Orphans => dag.port.ask(request::Orphans {}).await?,
+        Filter::All => dag.port.ask(request::Keys {}).await?.unwrap_or_default(),
+        Filter::None => return Ok(None),
+        Filter::Custom(filter) => return Ok(Some(filter.clone())),
+    };
+    let mut filter = Bloom::with_capacity(keys.len());
+    keys.iter().for_each(|key| filter.insert(key.digest()));
+    Ok((!keys.is_empty()).then_some(filter))
+}
+
+/// One round of `have` and `ack`.
+async fn offer(
+    peer: &mut Peer,
+    haves: &[Cid],
+    last: bool,
+) -> Result<(Vec<Cid>, Vec<Resolved>), Error> {
+    peer.send(&Message::Have { roots: haves.to_vec(), last });
+    let (acked, resolved) = match peer.recv().await? {
+        Message::Ack { roots, resolved } => (roots, resolved),
+        other => return Err(out_of_turn("ack", &other)),
+    };
+    peer.port.count(|progress| progress.rounds += 1);
+    let mut offered = haves.iter();
+    if !acked.iter().all(|root| offered.any(|have| have == root)) {
+        return Err(Violation::Contradiction("its `ack` does not follow the `have`").into());
+    }
+    Ok((acked, resolved))
+}
+
+/// A round in which no path is to be resolved.
+pub(super) async fn offer_alone(
+    peer: &mut Peer,
+    haves: &[Cid],
+    last: bool,
+) -> Result<Vec<Cid>, Error> {
+    let (acked, resolved) = offer(peer, haves, last).await?;
+    if resolved.is_empty() { Ok(acked) } else { Err(MISCOUNTED.into()) }
+}
+
+const MISCOUNTED: Violation =
+    Violation::Contradiction("its `ack` does not resolve the wanted paths");
+
+/// Checks each proof, and returns the roots of the pack.
+fn accept_paths(hash: HashFn, plan: &mut Plan, resolved: &[Resolved]) -> Result<Vec<Cid>, Error> {
+    let (mut entries, mut targets, mut roots) = (resolved.iter(), HashMap::new(), Vec::new());
+    for Wanted { root, path } in &plan.want.roots {
+        let Some(path) = path else {
+            roots.push(*root);
+            continue;
+        };
+        let entry = entries.next().ok_or(MISCOUNTED)?;
+        if !proves(hash, *root, path, entry) {
+            return Err(Corrupt::Proof(path.clone()).into());
+        }
+        targets.insert((*root, path), entry.target);
+        roots.push(entry.target);
+    }
+    if entries.next().is_some() {
+        return Err(MISCOUNTED.into());
+    }
+    for (place, path) in &plan.paths {
+        let new = &mut plan.updates[*place].new;
+        *new = targets[&(*new, path)];
+    }
+    Ok(without_repeats(roots))
+}
+
+/// Whether the proof alone, all of it, leads from `root` to the claimed ref.
+fn proves(hash: HashFn, root: Cid, path: &Path, claim: &Resolved) -> bool {
+    let (mut resolver, mut step) = Resolver::new(hash, root, path.clone());
+    for block in &claim.proof {
+        match step {
+            Step::Read(cid) if hash.verifies(cid.hash().digest(), block) => {
+                step = resolver.supply(block)
+            }
+            _ => return false,
+        }
+    }
+    step == Step::Found(claim.target)
+}

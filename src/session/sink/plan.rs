@@ -1,0 +1,97 @@
+//! What a sink means to do, decided from the advertisement and its own names.
+
+use alloc::{collections::BTreeMap, vec::Vec};
+
+use cid::Cid;
+use hashbrown::HashSet;
+
+use crate::dag::{Change, Force, Status, Update, without_repeats};
+use crate::format::{Name, Path};
+use crate::session::Filter;
+use crate::wire::{Want, Wanted};
+
+/// The most haves, beyond those that bear directly on the wants, in one round.
+pub(super) const MAX_HAVES: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Plan {
+    pub(super) want: Want,
+    /// The sink's own names, as far as the peer may know of them.
+    pub(super) local: BTreeMap<Name, Cid>,
+    /// Names to bind once their closures are complete.
+    pub(super) updates: Vec<Update>,
+    /// The updates, by place, whose `new` is only the root of a path so far.
+    pub(super) paths: Vec<(usize, Path)>,
+    /// Names that need no transfer, or get none.
+    pub(super) settled: Vec<Change>,
+    /// Names that a mirror deletes, with the targets that they had before `want`.
+    pub(super) doomed: Vec<(Name, Cid)>,
+    pub(super) may_delete: bool,
+    pub(super) filter: Filter,
+    pub(super) trust: Trust,
+    /// Whether the source is a push client, which acks every root that it holds.
+    pub(super) may_refuse_early: bool,
+}
+
+/// Which of its own blocks a sink counts as present.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Trust {
+    #[default]
+    All,
+    /// Only those that the names in `local` reach: a link to any other would publish it.
+    Exposed,
+    /// Only those that it has just hashed.
+    Verified,
+}
+
+impl Plan {
+    /// Adopts an advertised binding.
+    pub(super) fn adopt(&mut self, name: &Name, new: Cid, force: Force) {
+        let update = Update { name: name.clone(), old: self.local.get(name).copied(), new, force };
+        if update.old == Some(new) && self.trust != Trust::Verified {
+            return self.settled.push(update.into_change(Status::Unchanged));
+        }
+        self.want.names.insert(name.clone(), new);
+        self.want.force.extend((force == Force::Granted).then(|| name.clone()));
+        self.want.roots.push(Wanted { root: new, path: None });
+        self.updates.push(update);
+    }
+
+    /// Wants a ref or path under a name that the source does not learn.
+    pub(super) fn fetch(&mut self, name: Name, wanted: Wanted, force: Force) {
+        self.paths.extend(wanted.path.clone().map(|path| (self.updates.len(), path)));
+        self.updates.push(Update {
+            old: self.local.get(&name).copied(),
+            name,
+            new: wanted.root,
+            force,
+        });
+        self.want.roots.push(wanted);
+    }
+
+    /// The first `have`: the targets most likely to share blocks with what is wanted.
+    pub(super) fn first_haves(&self) -> Vec<Cid> {
+        if self.updates.is_empty() {
+            return Vec::new();
+        }
+        let mut moving: Vec<_> =
+            self.updates.iter().filter_map(|u| Some((&u.name, u.old?))).collect();
+        moving.sort_by_key(|&(name, _)| name);
+        let wanted: HashSet<_> = self.want.roots.iter().map(|wanted| &wanted.root).collect();
+        let held = self.local.values().copied().filter(|target| wanted.contains(target));
+        let mut haves = without_repeats(moving.iter().map(|&(_, old)| old).chain(held));
+
+        // A name that moves is best served by its own past. One that is new has none.
+        let only_moves =
+            moving.len() == self.updates.len() && self.updates.len() == self.want.names.len();
+        let mut others: Vec<_> = match only_moves {
+            true => self.settled.iter().filter_map(|change| change.old).collect(),
+            false => self.local.values().copied().collect(),
+        };
+        let offered: HashSet<_> = haves.iter().copied().collect();
+        others.retain(|target| !offered.contains(target));
+        let others = without_repeats(others);
+        haves.extend(&others[others.len().saturating_sub(MAX_HAVES)..]);
+        haves
+    }
+}

@@ -1,0 +1,193 @@
+//! A sink from the first `pack` until nothing is missing.
+
+use alloc::vec::Vec;
+
+use bytes::Bytes;
+use cid::Cid;
+
+use super::gate::Gate;
+use super::negotiate::Terms;
+use super::plan::{Plan, Trust};
+use crate::dag::{Closure, Dag, Intake, Node};
+use crate::error::{Corrupt, Error, Limit, Violation};
+use crate::format::car::{self, Item};
+use crate::machine::Stage;
+use crate::session::peer::{Peer, out_of_turn};
+use crate::store::request;
+use crate::wire::Message;
+
+/// Returns once the closures of the wanted roots are stored.
+pub(super) async fn receive(
+    peer: &mut Peer,
+    dag: &mut Dag,
+    plan: &Plan,
+    terms: &Terms,
+) -> Result<(), Error> {
+    let mut receiver = Receiver::new(peer, dag, plan.trust == Trust::Verified);
+    if !plan.updates.is_empty() {
+        let names = plan.updates.iter().map(|update| update.name.clone()).collect();
+        receiver.dag.port.ask(request::Intend { names }).await?;
+    }
+    receiver.dag.lineage.listening = plan.updates.iter().any(|update| update.old.is_some());
+
+    let mut check = match plan.trust {
+        Trust::All => Check::Ordinary,
+        Trust::Exposed => Check::Gated(Gate::new(receiver.dag, terms, &plan.local)),
+        Trust::Verified => Check::Deep(Closure::deep()),
+    };
+    if plan.trust != Trust::Verified {
+        receiver.intake.closure.anchor(receiver.dag, &terms.targets, &terms.ancestors).await?;
+    }
+
+    let (mut asked, mut repair) = (terms.roots.clone(), false);
+    loop {
+        receiver.pack(&asked).await?;
+        let roots = receiver.dag.graph.nodes(&asked)?;
+        if repair {
+            receiver.delivered(&roots)?;
+        }
+        receiver.peer.port.enter(Stage::Checking);
+        let absent = check.absent(receiver.dag, &mut receiver.intake, &roots).await?;
+        if absent.is_empty() {
+            return Ok(());
+        }
+        (asked, repair) = (receiver.dag.graph.sorted_cids(&absent), true);
+        receiver.peer.send(&Message::Missing(asked.clone()));
+        receiver.peer.port.count(|progress| progress.repair_rounds += 1);
+    }
+}
+
+/// Takes the pack that follows an empty `want`, and stores nothing.
+pub(super) async fn receive_nothing(peer: &mut Peer, dag: &mut Dag) -> Result<(), Error> {
+    Receiver { accepts_sections: false, ..Receiver::new(peer, dag, false) }.pack(&[]).await
+}
+
+/// How a sink finds what it still lacks.
+enum Check {
+    Ordinary,
+    Gated(Gate),
+    Deep(Closure),
+}
+
+impl Check {
+    fn closure<'a>(&'a mut self, intake: &'a mut Intake) -> &'a mut Closure {
+        match self {
+            Self::Deep(closure) => closure,
+            _ => &mut intake.closure,
+        }
+    }
+
+    async fn absent(
+        &mut self,
+        dag: &mut Dag,
+        intake: &mut Intake,
+        roots: &[Node],
+    ) -> Result<Vec<Node>, Error> {
+        roots.iter().for_each(|&root| self.closure(intake).boundary.relist(root));
+        let mut absent = match self {
+            Self::Gated(gate) => gate.screen(dag, intake).await?,
+            _ => Vec::new(),
+        };
+        let gaps = self.closure(intake).walk(dag, &[]).await?.into_absent()?;
+
+        // The source will not send a block twice, so one that the store has lost is past mending.
+        if let Some(&lost) = gaps.iter().find(|&&node| intake.received.contains(node)) {
+            dag.discard(&[lost]).await?;
+            return Err(Error::Damaged(dag.graph.cid(lost)));
+        }
+        let deep = matches!(self, Self::Deep(_));
+        let suspect: Vec<_> =
+            gaps.iter().copied().filter(|&node| deep || dag.damaged.contains(node)).collect();
+        dag.discard(&suspect).await?;
+        absent.extend(gaps);
+        Ok(absent)
+    }
+}
+
+struct Receiver<'a> {
+    peer: &'a mut Peer,
+    dag: &'a mut Dag,
+    intake: Intake,
+    accepts_sections: bool,
+    pack_bytes: u64,
+}
+
+impl<'a> Receiver<'a> {
+    fn new(peer: &'a mut Peer, dag: &'a mut Dag, distrust: bool) -> Self {
+        let intake = if distrust { Intake::distrusting() } else { Intake::default() };
+        Self { peer, dag, intake, accepts_sections: true, pack_bytes: 0 }
+    }
+
+    /// Receives and stores one pack. Whatever goes wrong, the blocks that were verified are kept.
+    async fn pack(&mut self, roots: &[Cid]) -> Result<(), Error> {
+        match self.peer.recv().await? {
+            Message::Pack => self.peer.port.enter(Stage::Transferring),
+            other => return Err(out_of_turn("pack", &other)),
+        }
+        let mut piece = Bytes::new();
+        let read = self.chunks(&mut piece, roots).await;
+        self.peer.port.unread(piece);
+        self.intake.finish(self.dag).await.and(read)
+    }
+
+    async fn chunks(&mut self, piece: &mut Bytes, roots: &[Cid]) -> Result<(), Error> {
+        let mut reader = car::Reader::pack(self.dag.limits.frame);
+        loop {
+            while let Some(mut chunk) = self.peer.decoder.chunk(piece)? {
+                // The quota cuts in at the same byte however the input was split.
+                let allowed = usize::try_from(self.dag.limits.transfer - self.pack_bytes);
+                let excess = chunk.len().saturating_sub(allowed.unwrap_or(usize::MAX));
+                chunk.truncate(chunk.len() - excess);
+                self.pack_bytes += chunk.len() as u64;
+                while let Some(item) = reader.next(&mut chunk)? {
+                    self.item(item, roots)?;
+                    if self.intake.is_full() {
+                        self.intake.flush(self.dag).await?;
+                    }
+                }
+                if excess > 0 {
+                    return Err(Error::Limit {
+                        limit: Limit::Transfer,
+                        max: self.dag.limits.transfer,
+                    });
+                }
+            }
+            if !self.peer.decoder.in_pack() {
+                return Ok(reader.finish()?);
+            }
+            let next = self.intake.read(self.dag, reader.buffered()).await?;
+            *piece = next.ok_or_else(|| self.peer.port.cut())?;
+        }
+    }
+
+    #[inline]
+    fn item(&mut self, item: Item, roots: &[Cid]) -> Result<(), Error> {
+        let hash = self.dag.graph.hash();
+        let foreign = Corrupt::ForeignRef(hash.name());
+        match item {
+            Item::Section(cid, _) if !hash.owns(&cid) => Err(foreign.into()),
+            Item::Section(cid, data) if self.accepts_sections => {
+                self.intake.accept(self.dag, cid, data)
+            }
+            Item::Section(..) => {
+                Err(Violation::Contradiction("it sent a block when nothing was wanted").into())
+            }
+            Item::Roots(listed) if listed == roots => Ok(()),
+            Item::Roots(listed) if !listed.iter().all(|root| hash.owns(root)) => {
+                Err(foreign.into())
+            }
+            Item::Roots(_) => {
+                Err(Violation::Contradiction("its pack has other roots than were asked for").into())
+            }
+        }
+    }
+
+    fn delivered(&self, asked: &[Node]) -> Result<(), Error> {
+        let withheld: Vec<_> =
+            asked.iter().copied().filter(|&node| !self.intake.received.contains(node)).collect();
+        match withheld.is_empty() {
+            true => Ok(()),
+            false => Err(Error::Incomplete { missing: self.dag.graph.cids(&withheld) }),
+        }
+    }
+}

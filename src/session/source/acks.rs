@@ -1,0 +1,78 @@
+//! Which haves a source holds in full.
+
+use alloc::vec::Vec;
+
+use cid::Cid;
+
+use super::exposure::Exposure;
+use crate::dag::{Closure, Dag, Exclusion, Node, NodeSet, without_repeats};
+use crate::error::Error;
+use crate::format::Selection;
+use crate::store::Mark;
+
+/// Judges the haves of every round, with one memory for them all.
+pub(super) struct Acks {
+    scope: Selection,
+    acked: NodeSet,
+    marked: Vec<(Node, Mark)>,
+    closure: Closure,
+    gaps: Vec<Node>,
+}
+
+impl Acks {
+    pub(super) fn new(scope: Selection) -> Self {
+        let (acked, closure) = Default::default();
+        Self { scope, acked, marked: Vec::new(), closure, gaps: Vec::new() }
+    }
+
+    /// Adds the complete ones among `haves` to `exclusion`. Returns them, and whether that is all.
+    pub(super) async fn judge(
+        &mut self,
+        dag: &mut Dag,
+        exposure: &mut Exposure<'_>,
+        haves: &[Cid],
+        exclusion: &mut Exclusion,
+    ) -> Result<(Vec<Cid>, bool), Error> {
+        let known = dag.graph.known(haves);
+        let all_known = known.len() == haves.len();
+        let mut offered = without_repeats(known);
+        let fresh: Vec<_> =
+            offered.iter().copied().filter(|&have| !self.acked.contains(have)).collect();
+
+        // A have is nearly always a former target here, and its mark vouches for it.
+        let (marked, unmarked) = dag.marks(&fresh, &self.scope).await?;
+        let mut complete: Vec<_> = marked.iter().map(|&(have, mark)| (have, Some(mark))).collect();
+        self.marked.extend(marked);
+
+        let (mut unmarked, _) = dag.has(&unmarked).await?;
+        if !self.scope.is_all() {
+            exposure.retain_reached(dag, &mut unmarked).await?;
+        }
+        // An ancestor of a marked have borrows that mark.
+        let tips: Vec<_> = self.marked.iter().map(|&(have, _)| have).collect();
+        let latest = self.marked.iter().map(|&(_, mark)| mark).max();
+        let ancestors = dag.on_chains(&tips, &unmarked).await?;
+        complete.extend(
+            unmarked.extract_if(.., |have| ancestors.contains(have)).map(|have| (have, latest)),
+        );
+
+        if !unmarked.is_empty() {
+            self.gaps.extend(self.closure.walk(dag, &unmarked).await?.nodes());
+            let broken = Closure::above(dag, &unmarked, &self.gaps).await?;
+            complete.extend(
+                unmarked
+                    .into_iter()
+                    .filter(|&have| !broken.contains(have))
+                    .map(|have| (have, None)),
+            );
+        }
+        for (have, mark) in complete {
+            self.acked.insert(have);
+            exclusion.add(have, mark);
+        }
+
+        let count = offered.len();
+        offered.retain(|&have| self.acked.contains(have));
+        Ok((dag.graph.cids(&offered), all_known && offered.len() == count))
+    }
+}

@@ -1,0 +1,205 @@
+//! The source: it advertises names, acks haves and sends packs.
+
+mod acks;
+mod exposure;
+mod push;
+
+use alloc::{collections::BTreeMap, vec::Vec};
+
+use bytes::{BufMut, Bytes};
+use cid::Cid;
+
+pub(super) use push::{preview_push, push};
+
+use super::peer::{Peer, out_of_turn};
+use super::{Policy, Report};
+use crate::dag::{Dag, Framing, Node, Packer, Rules, without_repeats};
+use crate::error::{Error, Limit, Violation};
+use crate::format::{Name, Selection};
+use crate::machine::Stage;
+use crate::wire::{Capability, Message, Op, Refs, Resolved, Want};
+use acks::Acks;
+use exposure::Exposure;
+
+const MAX_ROUNDS: u32 = 32;
+
+/// Serves a pull.
+pub(super) async fn serve(peer: &mut Peer, policy: Policy) -> Result<Report, Error> {
+    let mut dag = peer.begin().await?;
+    let mut refs = dag.port.names().await?;
+    refs.retain(|name, _| policy.expose.matches(name));
+    let advertised = advertise(peer, Refs { refs, ..Refs::default() });
+
+    let exposure = Exposure::new(&advertised, policy.any_ref);
+    Source::new(peer, &mut dag, Op::Pull, exposure, policy.expose).run().await?;
+    Ok(Report::new(Op::Pull, advertised, Vec::new()))
+}
+
+fn advertise(peer: &Peer, refs: Refs) -> BTreeMap<Name, Cid> {
+    let message = Message::Refs(refs);
+    peer.send(&message);
+    let Message::Refs(Refs { refs, .. }) = message else { unreachable!("it was just made") };
+    refs
+}
+
+/// A source from its advertisement to the sink's `done`.
+struct Source<'a> {
+    peer: &'a mut Peer,
+    dag: &'a mut Dag,
+    op: Op,
+    exposure: Exposure<'a>,
+    acks: Acks,
+}
+
+impl<'a> Source<'a> {
+    /// Only haves that names in `scope` reach, or once pointed at, are acked.
+    fn new(
+        peer: &'a mut Peer,
+        dag: &'a mut Dag,
+        op: Op,
+        exposure: Exposure<'a>,
+        scope: Selection,
+    ) -> Self {
+        Self { peer, dag, op, exposure, acks: Acks::new(scope) }
+    }
+
+    /// Returns what the sink wanted.
+    async fn run(mut self) -> Result<Want, Error> {
+        let want = self.recv_want().await?;
+        self.peer.port.enter(Stage::Negotiating);
+        let (filter, have) = match self.peer.recv().await? {
+            Message::Filter(filter) => (Some(filter), self.peer.recv().await?),
+            other => (None, other),
+        };
+        let mut rules = Rules { filter, ..Rules::default() };
+        if let Some(roots) = self.negotiate(&want, have, &mut rules).await? {
+            rules.exclusion.prepare(self.dag, &roots).await?;
+            self.transfer(Packer::new(Framing::Chunks, rules), &roots).await?;
+        }
+        Ok(want)
+    }
+
+    async fn recv_want(&mut self) -> Result<Want, Error> {
+        let want = match self.peer.recv().await? {
+            Message::Want(want) => want,
+            other => return Err(out_of_turn("want", &other)),
+        };
+        if !want.names.iter().all(|(name, cid)| self.exposure.advertises(name, cid)) {
+            return Err(
+                Violation::Contradiction("it wants a binding that was not advertised").into()
+            );
+        }
+        if !want.force.iter().all(|name| want.names.contains_key(name)) {
+            return Err(Violation::Contradiction("it forces a name that it does not want").into());
+        }
+        if want.roots.iter().filter(|root| root.path.is_some()).count() > self.dag.limits.paths {
+            return Err(Error::limit(Limit::Paths, self.dag.limits.paths));
+        }
+        Ok(want)
+    }
+
+    /// Answers haves. Returns the roots of the pack, unless a push server refuses it early.
+    async fn negotiate(
+        &mut self,
+        want: &Want,
+        mut next: Message,
+        rules: &mut Rules,
+    ) -> Result<Option<Vec<Node>>, Error> {
+        let mut pack_roots = Vec::new();
+        for round in 1.. {
+            let (haves, last) = match next {
+                Message::Have { .. } if round > MAX_ROUNDS => {
+                    return Err(Error::limit(Limit::Rounds, MAX_ROUNDS as usize));
+                }
+                Message::Have { roots, last } => (roots, last),
+                Message::Done if round > 1 && self.op == Op::Push => return Ok(None),
+                other => return Err(out_of_turn("have", &other)),
+            };
+            let mut resolved = Vec::new();
+            if round == 1 {
+                pack_roots = self.resolve(want, &mut resolved).await?;
+            }
+            let (roots, all) =
+                self.acks.judge(self.dag, &mut self.exposure, &haves, &mut rules.exclusion).await?;
+            self.peer.send(&Message::Ack { roots, resolved });
+            self.peer.port.count(|progress| progress.rounds = round);
+            if all || last || !self.peer.can(Capability::Ancestry) {
+                break;
+            }
+            next = self.peer.recv().await?;
+        }
+        Ok(Some(pack_roots))
+    }
+
+    /// Checks that every wanted root is served, and follows the paths.
+    async fn resolve(
+        &mut self,
+        want: &Want,
+        resolved: &mut Vec<Resolved>,
+    ) -> Result<Vec<Node>, Error> {
+        let mut roots =
+            self.exposure.require(self.dag, want.roots.iter().map(|wanted| &wanted.root)).await?;
+        let mut proof_bytes = 0;
+        for (root, wanted) in roots.iter_mut().zip(&want.roots) {
+            let Some(path) = &wanted.path else { continue };
+            let entry = self.dag.resolve(wanted.root, path).await?;
+            proof_bytes += entry.proof.iter().map(Bytes::len).sum::<usize>();
+            if proof_bytes > self.dag.limits.frame {
+                return Err(Error::limit(Limit::Frame, self.dag.limits.frame));
+            }
+            // The proofs are held, then encoded, then queued.
+            self.peer.port.hold_blocks(3 * proof_bytes);
+            *root = self.dag.graph.node(&entry.target)?;
+            resolved.push(entry);
+        }
+        Ok(without_repeats(roots))
+    }
+
+    /// Sends the pack, and a repair pack for each `missing`.
+    async fn transfer(&mut self, mut packer: Packer, roots: &[Node]) -> Result<(), Error> {
+        self.send_pack(&mut packer, roots, false).await?;
+        loop {
+            let missing = match self.peer.recv().await? {
+                Message::Done => return Ok(()),
+                Message::Missing(missing) => missing,
+                other => return Err(out_of_turn("done", &other)),
+            };
+            self.peer.port.count(|progress| progress.repair_rounds += 1);
+            let roots = self.admit(&mut packer.rules, &missing).await?;
+            self.send_pack(&mut packer, &roots, true).await?;
+        }
+    }
+
+    /// Checks that the sink may ask for `missing`.
+    async fn admit(&mut self, rules: &mut Rules, missing: &[Cid]) -> Result<Vec<Node>, Error> {
+        let met = |cid| self.dag.graph.find(cid);
+        if let Some(cid) =
+            missing.iter().find(|cid| met(cid).is_some_and(|n| rules.sent.contains(n)))
+        {
+            return Err(Violation::AlreadySent(*cid).into());
+        }
+        // What the walk has visited lies under the wants, and has no children left to judge.
+        let unvisited =
+            missing.iter().filter(|cid| !met(cid).is_some_and(|n| rules.visited.contains(n)));
+        let unvisited: Vec<_> = unvisited.collect();
+        let unvisited = self.exposure.require(self.dag, unvisited).await?;
+        if unvisited.iter().any(|&node| !rules.exclusion.prunes(node)) {
+            rules.exclusion.finish(self.dag).await?;
+        }
+        Ok(without_repeats(self.dag.graph.nodes(missing)?))
+    }
+
+    async fn send_pack(
+        &mut self,
+        packer: &mut Packer,
+        roots: &[Node],
+        repair: bool,
+    ) -> Result<(), Error> {
+        self.peer.port.enter(Stage::Transferring);
+        self.peer.send(&Message::Pack);
+        let written = packer.write(self.dag, roots, repair).await;
+        // Even a failed pack is ended, so that the `error` after it can be read.
+        self.peer.port.write(|out| out.put_u8(0), Bytes::new());
+        written.inspect(|()| self.peer.port.enter(Stage::Checking))
+    }
+}

@@ -1,0 +1,282 @@
+//! A store in memory, with every optional part of the contract.
+
+use alloc::{collections::BTreeMap, collections::BTreeSet, format, sync::Arc, vec::Vec};
+use core::fmt;
+
+use bytes::Bytes;
+use cid::Cid;
+use hashbrown::{HashMap, HashSet};
+
+use super::orphans::Orphans;
+use super::{Lease, Mark, Store, StoreResult, Swap, Swapped, get_each};
+use crate::error::StoreError;
+use crate::format::{Block, Codec, Digests, HashFn, Multihash, Name, Revision, Selection};
+
+#[cfg(feature = "std")]
+type Lock<T> = spin::rwlock::RwLock<T, spin::relax::Yield>;
+#[cfg(not(feature = "std"))]
+type Lock<T> = spin::rwlock::RwLock<T>;
+
+/// A store in memory. Its clones share one content.
+///
+/// ```
+/// use dagsync::{Codec, MemoryStore};
+///
+/// let store = MemoryStore::new();
+/// let greeting = store.add(Codec::RAW, "hello");
+/// let revision = store.commit(&"main".parse()?, greeting);
+/// assert_eq!(store.target(&"main".parse()?), Some(revision));
+/// # Ok::<(), dagsync::InvalidName>(())
+/// ```
+#[derive(Clone)]
+pub struct MemoryStore(Arc<Lock<Content>>);
+
+#[derive(Clone)]
+struct Content {
+    hash: Option<HashFn>,
+    /// A block's number is its stamp, and the number of blocks is the clock.
+    digests: Digests,
+    blocks: Vec<Option<Bytes>>,
+    /// Blocks that were discarded once. They may lie under any root, whatever their number.
+    mended: HashSet<u32>,
+    names: BTreeMap<Name, Cid>,
+    marks: HashMap<Cid, (Mark, BTreeSet<Name>)>,
+    orphans: Orphans,
+}
+
+impl MemoryStore {
+    /// An empty store that uses sha2-256.
+    pub fn new() -> Self {
+        Self::with_hash(Some(HashFn::SHA2_256))
+    }
+
+    /// An empty store that uses `hash`. With `None`, it takes the function of its first data.
+    pub fn with_hash(hash: impl Into<Option<HashFn>>) -> Self {
+        let hash = hash.into();
+        Self(Arc::new(Lock::new(Content {
+            hash,
+            digests: Digests::new(hash.map_or(0, |hash| hash.digest_len())),
+            blocks: Vec::new(),
+            mended: HashSet::new(),
+            names: BTreeMap::new(),
+            marks: HashMap::new(),
+            orphans: Orphans::default(),
+        })))
+    }
+
+    /// A separate store that starts with the same content.
+    #[must_use]
+    pub fn fork(&self) -> Self {
+        Self(Arc::new(Lock::new(self.0.read().clone())))
+    }
+
+    /// Hashes and stores `data`, and returns its CIDv1.
+    pub fn add(&self, codec: Codec, data: impl Into<Bytes>) -> Cid {
+        let mut content = self.0.write();
+        let block = Block::new(content.settle(HashFn::SHA2_256), codec, data);
+        content.insert(&block);
+        *block.cid()
+    }
+
+    /// Points `name` at `target`, whose whole closure the caller has stored.
+    pub fn set(&self, name: &Name, target: Cid) {
+        self.0.write().set(name, Some(target));
+    }
+
+    /// Moves `name` to a new revision of `root`, which follows the name's current target.
+    pub fn commit(&self, name: &Name, root: Cid) -> Cid {
+        let mut content = self.0.write();
+        let revision = Revision::new(root, content.names.get(name).copied());
+        let block = revision.to_block(content.settle(HashFn::SHA2_256));
+        content.insert(&block);
+        content.set(name, Some(*block.cid()));
+        *block.cid()
+    }
+
+    /// Where `name` points.
+    pub fn target(&self, name: &Name) -> Option<Cid> {
+        self.0.read().names.get(name).copied()
+    }
+
+    /// The content of the block that `cid` names.
+    pub fn block(&self, cid: &Cid) -> Option<Bytes> {
+        self.0.read().get(cid.hash()).cloned()
+    }
+
+    /// The number of blocks.
+    pub fn len(&self) -> usize {
+        let content = self.0.read();
+        let discarded = content.mended.iter().filter(|&&id| content.blocks[id as usize].is_none());
+        content.blocks.len() - discarded.count()
+    }
+
+    /// Whether there are no blocks.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+}
+
+impl Content {
+    /// The store's hash function, which becomes `offered` if it has none yet.
+    fn settle(&mut self, offered: HashFn) -> HashFn {
+        *self.hash.get_or_insert_with(|| {
+            self.digests = Digests::new(offered.digest_len());
+            offered
+        })
+    }
+
+    #[inline]
+    fn find(&self, key: &Multihash) -> Option<u32> {
+        self.digests
+            .find(key.digest())
+            .filter(|_| self.hash.is_some_and(|h| h.code() == key.code()))
+    }
+
+    #[inline]
+    fn get(&self, key: &Multihash) -> Option<&Bytes> {
+        self.blocks[self.find(key)? as usize].as_ref()
+    }
+
+    #[inline]
+    fn insert(&mut self, block: &Block) {
+        let id = self.digests.insert(block.key().digest()).expect("memory runs out before numbers");
+        match self.blocks.get_mut(id as usize) {
+            Some(stored) => drop(stored.get_or_insert_with(|| block.data().clone())),
+            None => {
+                self.blocks.push(Some(block.data().clone()));
+                self.orphans.add(id);
+            }
+        }
+    }
+
+    fn set(&mut self, name: &Name, target: Option<Cid>) {
+        let Some(target) = target else {
+            self.names.remove(name);
+            return;
+        };
+        self.names.insert(name.clone(), target);
+        let now = Mark(self.blocks.len() as u64);
+        self.marks.entry(target).or_insert((now, BTreeSet::new())).1.insert(name.clone());
+        self.orphans.bound(name);
+    }
+
+    fn keys(&self, ids: impl Iterator<Item = u32>) -> Vec<Multihash> {
+        let stored = ids.filter(|&id| self.blocks[id as usize].is_some());
+        stored.filter_map(|id| Some(self.hash?.wrap(self.digests.get(id)))).collect()
+    }
+}
+
+impl Store for MemoryStore {
+    fn has(&self, keys: &[Multihash]) -> StoreResult<Vec<bool>> {
+        let content = self.0.read();
+        Ok(keys.iter().map(|key| content.get(key).is_some()).collect())
+    }
+
+    fn get(&self, keys: &[Multihash], budget: usize) -> StoreResult<Vec<Option<Bytes>>> {
+        let content = self.0.read();
+        get_each(keys, budget, |key| Ok(content.get(key).cloned()))
+    }
+
+    fn put(&self, blocks: &[Block]) -> StoreResult<()> {
+        let mut content = self.0.write();
+        let hash = content.settle(HashFn::SHA2_256);
+        if let Some(foreign) = blocks.iter().find(|block| !hash.owns(block.cid())) {
+            return Err(StoreError::new(format!("{} does not use {hash}", foreign.cid())));
+        }
+        blocks.iter().for_each(|block| content.insert(block));
+        Ok(())
+    }
+
+    fn names(&self) -> StoreResult<Vec<(Name, Cid)>> {
+        Ok(self.0.read().names.iter().map(|(name, &target)| (name.clone(), target)).collect())
+    }
+
+    fn bind(&self, swaps: &[Swap]) -> StoreResult<Vec<Swapped>> {
+        let mut content = self.0.write();
+        let apply = |swap: &Swap| match content.names.get(&swap.name).copied() {
+            current if current != swap.old => Swapped::Lost(current),
+            _ => {
+                content.set(&swap.name, swap.new);
+                Swapped::Done
+            }
+        };
+        Ok(swaps.iter().map(apply).collect())
+    }
+
+    fn hash(&self) -> StoreResult<Option<HashFn>> {
+        Ok(self.0.read().hash)
+    }
+
+    fn begin(&self, hash: HashFn) -> StoreResult<Lease> {
+        match self.0.write().settle(hash) {
+            ours if ours == hash => Ok(Lease::none()),
+            ours => Err(StoreError::new(format!("the store uses {ours}, not {hash}"))),
+        }
+    }
+
+    fn end(&self) -> StoreResult<()> {
+        self.0.write().orphans.end();
+        Ok(())
+    }
+
+    fn intend(&self, names: &[Name]) -> StoreResult<()> {
+        let mut content = self.0.write();
+        let next = content.blocks.len() as u32;
+        content.orphans.intend(names, next);
+        Ok(())
+    }
+
+    fn orphans(&self) -> StoreResult<Vec<Multihash>> {
+        let content = self.0.read();
+        Ok(content.keys(content.orphans.iter()))
+    }
+
+    fn keys(&self) -> StoreResult<Option<Vec<Multihash>>> {
+        let content = self.0.read();
+        Ok(Some(content.keys(0..content.blocks.len() as u32)))
+    }
+
+    fn discard(&self, keys: &[Multihash]) -> StoreResult<()> {
+        let mut content = self.0.write();
+        content.marks.clear();
+        for key in keys {
+            if let Some(id) = content.find(key) {
+                content.blocks[id as usize] = None;
+                content.mended.insert(id);
+            }
+        }
+        Ok(())
+    }
+
+    fn marks(&self, roots: &[Cid], scope: &Selection) -> StoreResult<Vec<Option<Mark>>> {
+        let content = self.0.read();
+        let mark = |root| {
+            let (mark, names) = content.marks.get(root)?;
+            names.iter().any(|name| scope.matches(name)).then_some(*mark)
+        };
+        Ok(roots.iter().map(mark).collect())
+    }
+
+    fn newer(&self, keys: &[Multihash], mark: Mark) -> StoreResult<Vec<bool>> {
+        let content = self.0.read();
+        let newer = |id: u32| u64::from(id) >= mark.0 && !content.mended.contains(&id);
+        Ok(keys.iter().map(|key| content.find(key).is_some_and(newer)).collect())
+    }
+}
+
+impl Default for MemoryStore {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for MemoryStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let content = self.0.read();
+        f.debug_struct("MemoryStore")
+            .field("hash", &content.hash)
+            .field("blocks", &content.blocks.len())
+            .field("names", &content.names)
+            .finish()
+    }
+}

@@ -1,0 +1,194 @@
+//! The store contract: what a machine asks of its host, as traits and as plain requests.
+
+mod memory;
+mod orphans;
+pub mod request;
+
+use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
+use core::{any::Any, fmt};
+
+use bytes::Bytes;
+use cid::Cid;
+
+pub use memory::MemoryStore;
+pub use request::{Reply, Request};
+
+use crate::error::StoreError;
+use crate::format::{Block, HashFn, Multihash, Name, Selection};
+
+/// The result of a store operation.
+pub type StoreResult<T> = Result<T, StoreError>;
+
+/// Declares the operations once, for both traits and for stores behind pointers.
+macro_rules! operations {
+    ($($(#[$doc:meta])* fn $name:ident(&self $(, $arg:ident: $type:ty)*) -> $answer:ty $(= $default:expr)?;)*) => {
+        /// Blocks by multihash, and names that point at CIDs.
+        ///
+        /// Only `has`, `get`, `put`, `names` and `bind` are required. Without the rest a session
+        /// is slower, and sends no filter, but moves the same blocks.
+        pub trait Store {
+            $(operations!(@method $(#[$doc])* [] $name($($arg: $type),*) $answer $(, $default)?);)*
+        }
+
+        /// A [`Store`] whose operations are futures. Many of them are in flight at once.
+        ///
+        /// The futures need not be `Send`. When they are, so is the driver's.
+        #[allow(async_fn_in_trait)]
+        pub trait AsyncStore {
+            $(operations!(@method $(#[$doc])* [async] $name($($arg: $type),*) $answer $(, $default)?);)*
+        }
+
+        impl<S: Store + ?Sized> Store for &S {
+            $(fn $name(&self $(, $arg: $type)*) -> StoreResult<$answer> { (**self).$name($($arg),*) })*
+        }
+
+        impl<S: Store + ?Sized> Store for Box<S> {
+            $(fn $name(&self $(, $arg: $type)*) -> StoreResult<$answer> { (**self).$name($($arg),*) })*
+        }
+
+        impl<S: Store + ?Sized> Store for Arc<S> {
+            $(fn $name(&self $(, $arg: $type)*) -> StoreResult<$answer> { (**self).$name($($arg),*) })*
+        }
+
+        impl<S: Store> AsyncStore for Immediate<S> {
+            $(async fn $name(&self $(, $arg: $type)*) -> StoreResult<$answer> { self.0.$name($($arg),*) })*
+        }
+    };
+    (@method $(#[$doc:meta])* [$($async:tt)?] $name:ident($($arg:ident: $type:ty),*) $answer:ty) => {
+        $(#[$doc])* $($async)? fn $name(&self $(, $arg: $type)*) -> StoreResult<$answer>;
+    };
+    (@method $(#[$doc:meta])* [$($async:tt)?] $name:ident($($arg:ident: $type:ty),*) $answer:ty, $default:expr) => {
+        $(#[$doc])*
+        #[allow(unused_variables)]
+        $($async)? fn $name(&self $(, $arg: $type)*) -> StoreResult<$answer> { $default }
+    };
+}
+
+operations! {
+    /// For each key, whether the block is stored.
+    fn has(&self, keys: &[Multihash]) -> Vec<bool>;
+
+    /// The blocks for `keys`, in order, with `None` for an absent one.
+    ///
+    /// Once the answer holds `budget` bytes the store may stop short, and the other keys are
+    /// asked for again. It always answers for the first key.
+    fn get(&self, keys: &[Multihash], budget: usize) -> Vec<Option<Bytes>>;
+
+    /// Stores blocks, some of which it may hold already. Once it returns, `has` and `get` see them.
+    fn put(&self, blocks: &[Block]) -> ();
+
+    /// Every name with its target, in any order.
+    fn names(&self) -> Vec<(Name, Cid)>;
+
+    /// Makes every answered `put` durable, then applies each swap whose name is still at `old`.
+    ///
+    /// The caller vouches that the closure of each new target is stored. To have that checked,
+    /// use [`job::bind`](crate::job::bind).
+    fn bind(&self, swaps: &[Swap]) -> Vec<Swapped>;
+
+    /// The store's hash function, which is sha2-256 by default.
+    ///
+    /// `None` means that the store is new, and will take the one that `begin` gives it.
+    fn hash(&self) -> Option<HashFn> = Ok(Some(HashFn::SHA2_256));
+
+    /// A session or job starts. No block may be collected until the lease is dropped.
+    fn begin(&self, hash: HashFn) -> Lease = Ok(Lease::none());
+
+    /// The session or job is over, so blocks that no `bind` made durable may be made so now.
+    fn end(&self) -> () = Ok(());
+
+    /// The blocks that follow are meant for these names, and are orphans until one is bound.
+    fn intend(&self, names: &[Name]) -> () = Ok(());
+
+    /// Blocks that probably no name reaches. A guess will do: it only saves sending them again.
+    fn orphans(&self) -> Vec<Multihash> = Ok(Vec::new());
+
+    /// Every block, for a filter over all of them and for [`job::verify`](crate::job::verify).
+    /// `None` if the store cannot list them.
+    fn keys(&self) -> Option<Vec<Multihash>> = Ok(None);
+
+    /// These blocks are damaged or lost. The store forgets them, so that `put` takes them again,
+    /// and drops all its marks.
+    fn discard(&self, keys: &[Multihash]) -> () =
+        Err(StoreError::new("the store holds a damaged block and cannot discard it"));
+
+    /// For each root, its mark, if a name in `scope` ever pointed at it. `None` is always safe.
+    fn marks(&self, roots: &[Cid], scope: &Selection) -> Vec<Option<Mark>> = Ok(vec![None; roots.len()]);
+
+    /// For each key, whether the block first became visible after `mark`, and so cannot lie under
+    /// any root with that mark or an earlier one. `false` is always safe.
+    fn newer(&self, keys: &[Multihash], mark: Mark) -> Vec<bool> = Ok(vec![false; keys.len()]);
+}
+
+/// Lets a [`Store`] that never blocks for long, such as one in memory, act as an [`AsyncStore`].
+#[derive(Clone, Debug)]
+pub struct Immediate<S>(pub S);
+
+/// The store's clock when a root was first bound.
+///
+/// A mark vouches that the root's whole closure is stored, and was visible by that time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Mark(pub u64);
+
+/// A compare-and-swap of one name. `None` is a name that is absent or deleted.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Swap {
+    /// The name.
+    pub name: Name,
+    /// Where it must point now.
+    pub old: Option<Cid>,
+    /// Where it is to point.
+    pub new: Option<Cid>,
+}
+
+/// The result of a [`Swap`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Swapped {
+    /// The name points at `new`.
+    Done,
+    /// The name was not at `old`, and stays at this target.
+    Lost(Option<Cid>),
+}
+
+/// Whatever keeps garbage collection away from a store while a machine runs.
+///
+/// The machine drops it when it ends or is itself dropped.
+pub struct Lease {
+    _guard: Option<Box<dyn Any + Send + Sync>>,
+}
+
+impl Lease {
+    /// A lease that holds `guard`, such as a lock.
+    pub fn new(guard: impl Any + Send + Sync) -> Self {
+        Self { _guard: Some(Box::new(guard)) }
+    }
+
+    /// The lease of a store that never collects garbage.
+    pub fn none() -> Self {
+        Self { _guard: None }
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lease").finish_non_exhaustive()
+    }
+}
+
+/// Applies the budget of [`Store::get`] to a way of reading one block.
+pub fn get_each(
+    keys: &[Multihash],
+    budget: usize,
+    mut get: impl FnMut(&Multihash) -> StoreResult<Option<Bytes>>,
+) -> StoreResult<Vec<Option<Bytes>>> {
+    let (mut blocks, mut bytes) = (Vec::with_capacity(keys.len()), 0);
+    for key in keys {
+        let block = get(key)?;
+        bytes += block.as_ref().map_or(0, Bytes::len);
+        blocks.push(block);
+        if bytes >= budget {
+            break;
+        }
+    }
+    Ok(blocks)
+}

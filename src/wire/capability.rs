@@ -1,0 +1,63 @@
+//! The optional parts of the protocol.
+
+use core::fmt;
+
+super::words! {
+    /// An optional part of the protocol. It is in effect when both sides list it.
+    #[non_exhaustive]
+    Capability {
+        /// Further `have` rounds find shared history after a divergence.
+        Ancestry = "ancestry",
+        /// A Bloom filter keeps blocks that the sink already holds out of the pack.
+        Filter = "filter",
+        /// The sink deletes selected names that the source lacks.
+        Mirror = "mirror",
+        /// The sink may want a path under a root.
+        PathWant = "path-want",
+        /// A push client may ask for force and mirror.
+        PushIntent = "push-intent",
+    }
+}
+
+/// A set of capabilities. The default is all of them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Capabilities(u8);
+
+impl Capabilities {
+    /// The core protocol alone.
+    pub const NONE: Self = Self(0);
+
+    /// Whether the set holds `capability`.
+    pub fn contains(self, capability: Capability) -> bool {
+        self.0 & 1 << capability as u8 != 0
+    }
+
+    /// The set without `capability`.
+    #[must_use]
+    pub fn without(self, capability: Capability) -> Self {
+        Self(self.0 & !(1 << capability as u8))
+    }
+
+    /// The members, sorted by name.
+    pub fn iter(self) -> impl Iterator<Item = Capability> {
+        Capability::ALL.iter().copied().filter(move |&capability| self.contains(capability))
+    }
+}
+
+impl Default for Capabilities {
+    fn default() -> Self {
+        Capability::ALL.iter().copied().collect()
+    }
+}
+
+impl FromIterator<Capability> for Capabilities {
+    fn from_iter<I: IntoIterator<Item = Capability>>(members: I) -> Self {
+        Self(members.into_iter().fold(0, |set, capability| set | 1 << capability as u8))
+    }
+}
+
+impl fmt::Debug for Capabilities {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_set().entries(self.iter()).finish()
+    }
+}

@@ -1,0 +1,204 @@
+//! The strict decoding of messages.
+
+use alloc::{collections::BTreeMap, vec::Vec};
+
+use bytes::Bytes;
+use cid::Cid;
+use minicbor::data::Type;
+
+use super::Bloom;
+use super::message::{Hello, Message, Op, Refs, Resolved, VERSION, Verdict, Want, Wanted};
+use crate::error::{Corrupt, Error, Limit, Malformed, PeerText, Unsupported};
+use crate::format::cbor::{self, Token};
+use crate::format::{HashFn, Link, Name, Path, Pattern};
+
+impl Message {
+    /// Parses the body of a frame, in a session whose stores use `hash`.
+    ///
+    /// A list or map with more than `max_items` entries is refused.
+    pub fn decode(body: &Bytes, hash: HashFn, max_items: usize) -> Result<Self, Error> {
+        let field = |key| cbor::field(body, key)?.map(|mut at| cbor::token(&mut at)).transpose();
+        let Some(Token::Text(kind)) = field("t")? else {
+            return Err(Corrupt::MissingField("t").into());
+        };
+        // A later version may have any fields at all, so `v` is judged before the rest.
+        if kind == b"hello"
+            && let Some(Token::Uint(version)) = field("v")?
+            && version != VERSION
+        {
+            return Err(Unsupported::Version(version).into());
+        }
+
+        let mut reader = Reader { d: minicbor::Decoder::new(body), body, hash, max_items };
+        let message = reader.message(kind)?;
+        // The decoder tolerates long forms, repeated keys and trailing bytes. The encoder has none.
+        if message.encode() != *body {
+            return Err(Malformed("a message has an unknown field or is not canonical CBOR").into());
+        }
+        Ok(message)
+    }
+}
+
+/// Reads fields in map order, the only order in which they may come.
+struct Reader<'a> {
+    d: minicbor::Decoder<'a>,
+    body: &'a Bytes,
+    hash: HashFn,
+    max_items: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn message(&mut self, kind: &[u8]) -> Result<Message, Error> {
+        typed(self.d.map())?;
+        if kind == b"filter" {
+            let (k, m) = (self.key("k")?.uint()?, self.key("m")?.uint()?);
+            self.key("t")?.text()?;
+            return Ok(Message::Filter(Bloom::new(m, k, self.key("bits")?.bytes()?.to_vec())?));
+        }
+        Ok(match self.key("t")?.text()? {
+            "hello" => {
+                self.key("v")?.uint()?;
+                Message::Hello(Hello {
+                    op: self.optional("op", |r| r.word(Op::from_word).map(Some))?,
+                    caps: self.key("caps")?.list(|r| r.text().map(Into::into))?,
+                    hash: self.key("hash")?.text()?.into(),
+                })
+            }
+            "refs" => Message::Refs(Refs {
+                refs: self.key("refs")?.bindings()?,
+                force: self.optional("force", |r| r.list(Self::name))?,
+                mirror: self.optional("mirror", |r| r.list(Self::pattern))?,
+            }),
+            "want" => Message::Want(Want {
+                mirror: self
+                    .key("mode")?
+                    .word(|mode| ["add", "mirror"].contains(&mode).then_some(mode == "mirror"))?,
+                force: self.optional("force", |r| r.list(Self::name))?,
+                names: self.key("names")?.bindings()?,
+                roots: self.key("roots")?.list(Self::wanted)?,
+            }),
+            "have" => Message::Have {
+                last: self.optional("last", |r| typed(r.d.bool()))?,
+                roots: self.key("roots")?.list(Self::link)?,
+            },
+            "ack" => Message::Ack {
+                roots: self.key("roots")?.list(Self::link)?,
+                resolved: self.optional("resolved", |r| r.list(Self::resolved))?,
+            },
+            "pack" => Message::Pack,
+            "missing" => match self.key("refs")?.list(Self::link)? {
+                refs if refs.is_empty() => return Err(Malformed("`missing` lists nothing").into()),
+                refs => Message::Missing(refs),
+            },
+            "done" => Message::Done,
+            "ref-status" => Message::RefStatus {
+                name: self.key("name")?.name()?,
+                status: self.key("status")?.word(Verdict::from_word)?,
+            },
+            "mirrored" => Message::Mirrored {
+                kept: self.key("kept")?.list(Self::name)?,
+                deleted: self.key("deleted")?.list(Self::name)?,
+            },
+            "error" => Message::Error {
+                code: self.key("code")?.text()?.into(),
+                message: self.key("message")?.text()?.into(),
+            },
+            unknown => return Err(Corrupt::MessageType(PeerText::new(unknown)).into()),
+        })
+    }
+
+    fn wanted(&mut self) -> Result<Wanted, Error> {
+        if typed(self.d.datatype())? != Type::Map {
+            return Ok(Wanted { root: self.link()?, path: None });
+        }
+        typed(self.d.map())?;
+        let path =
+            Path::new(self.key("path")?.text()?).map_err(|_| Malformed("a path is invalid"))?;
+        Ok(Wanted { root: self.key("root")?.link()?, path: Some(path) })
+    }
+
+    fn resolved(&mut self) -> Result<Resolved, Error> {
+        typed(self.d.map())?;
+        Ok(Resolved {
+            target: self.key("ref")?.link()?,
+            proof: self.key("proof")?.list(|r| Ok(r.body.slice_ref(r.bytes()?)))?,
+        })
+    }
+
+    fn key(&mut self, key: &'static str) -> Result<&mut Self, Error> {
+        match self.d.str() {
+            Ok(found) if found == key => Ok(self),
+            _ => Err(Corrupt::MissingField(key).into()),
+        }
+    }
+
+    fn optional<T: Default>(
+        &mut self,
+        key: &'static str,
+        read: impl FnOnce(&mut Self) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        match self.d.probe().str() {
+            Ok(found) if found == key => read(self.key(key)?),
+            _ => Ok(T::default()),
+        }
+    }
+
+    fn list<T>(&mut self, read: impl Fn(&mut Self) -> Result<T, Error>) -> Result<Vec<T>, Error> {
+        let len = typed(self.d.array())?;
+        (0..self.count(len)?).map(|_| read(self)).collect()
+    }
+
+    fn bindings(&mut self) -> Result<BTreeMap<Name, Cid>, Error> {
+        let len = typed(self.d.map())?;
+        (0..self.count(len)?).map(|_| Ok((self.name()?, self.link()?))).collect()
+    }
+
+    fn count(&self, len: Option<u64>) -> Result<u64, Error> {
+        match len {
+            Some(len) if len > (self.body.len() - self.d.position()) as u64 => {
+                Err(Malformed("a list is longer than its message").into())
+            }
+            Some(len) if len > self.max_items as u64 => {
+                Err(Error::limit(Limit::Items, self.max_items))
+            }
+            Some(len) => Ok(len),
+            None => Err(Malformed("a list has no definite length").into()),
+        }
+    }
+
+    fn link(&mut self) -> Result<Cid, Error> {
+        if typed(self.d.tag())?.as_u64() != cbor::LINK_TAG {
+            return Err(Malformed("a CBOR tag is not 42").into());
+        }
+        let cid = Link::parse(cbor::link_content(self.bytes()?)?)?.to_cid();
+        Ok(cid.filter(|cid| self.hash.owns(cid)).ok_or(Corrupt::ForeignRef(self.hash.name()))?)
+    }
+
+    fn name(&mut self) -> Result<Name, Error> {
+        Ok(Name::new(self.text()?).map_err(|_| Malformed("a name is invalid"))?)
+    }
+
+    fn pattern(&mut self) -> Result<Pattern, Error> {
+        Ok(Pattern::new(self.text()?).map_err(|_| Malformed("a pattern is invalid"))?)
+    }
+
+    fn word<T>(&mut self, parse: impl FnOnce(&str) -> Option<T>) -> Result<T, Error> {
+        Ok(parse(self.text()?).ok_or(Malformed("a field has an unknown value"))?)
+    }
+
+    fn text(&mut self) -> Result<&'a str, Error> {
+        typed(self.d.str())
+    }
+
+    fn bytes(&mut self) -> Result<&'a [u8], Error> {
+        typed(self.d.bytes())
+    }
+
+    fn uint(&mut self) -> Result<u64, Error> {
+        typed(self.d.u64())
+    }
+}
+
+fn typed<T>(result: Result<T, minicbor::decode::Error>) -> Result<T, Error> {
+    Ok(result.map_err(|_| Malformed("a field is cut short or has the wrong type"))?)
+}

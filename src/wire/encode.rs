@@ -1,0 +1,120 @@
+//! The canonical encoding of messages. Fields are written in map order.
+
+use alloc::{collections::BTreeMap, vec::Vec};
+
+use cid::Cid;
+
+use super::message::{Hello, Message, Refs, Resolved, VERSION, Want, Wanted};
+use crate::format::cbor::{self, Writer, Written, write_link, write_list};
+use crate::format::{Name, varint};
+
+impl Message {
+    /// The message as canonical CBOR.
+    pub fn encode(&self) -> Vec<u8> {
+        cbor::encode(|e| self.write(e))
+    }
+
+    /// The message as it crosses the stream, with its length before it.
+    pub fn to_frame(&self) -> Vec<u8> {
+        let body = self.encode();
+        let mut frame = Vec::with_capacity(body.len() + 5);
+        varint::put(&mut frame, body.len() as u64);
+        frame.extend(body);
+        frame
+    }
+
+    fn write(&self, e: &mut Writer) -> Written {
+        let open = |e: &mut Writer, required: u64, optional: &[bool]| {
+            let present = optional.iter().filter(|&&present| present).count() as u64;
+            e.map(1 + required + present)?.str("t")?.str(self.kind())?.ok()
+        };
+        match self {
+            Self::Hello(Hello { hash, caps, op }) => {
+                open(e, 3, &[op.is_some()])?;
+                e.str("v")?.u64(VERSION)?;
+                if let Some(op) = op {
+                    e.str("op")?.str(op.as_str())?;
+                }
+                write_list(e.str("caps")?, caps, |e, cap| e.str(cap)?.ok())?;
+                e.str("hash")?.str(hash)?.ok()
+            }
+            Self::Refs(Refs { refs, force, mirror }) => {
+                open(e, 1, &[!force.is_empty(), !mirror.is_empty()])?;
+                write_bindings(e.str("refs")?, refs)?;
+                write_optional(e, "force", force, write_name)?;
+                write_optional(e, "mirror", mirror, |e, pattern| e.str(pattern.as_str())?.ok())
+            }
+            Self::Want(Want { roots, names, mirror, force }) => {
+                open(e, 3, &[!force.is_empty()])?;
+                e.str("mode")?.str(if *mirror { "mirror" } else { "add" })?;
+                write_optional(e, "force", force, write_name)?;
+                write_bindings(e.str("names")?, names)?;
+                write_list(e.str("roots")?, roots, write_wanted)
+            }
+            Self::Filter(filter) => {
+                e.map(4)?.str("k")?.u8(filter.k())?.str("m")?.u64(filter.m())?;
+                e.str("t")?.str(self.kind())?.str("bits")?.bytes(filter.bits())?.ok()
+            }
+            Self::Have { roots, last } => {
+                open(e, 1, &[*last])?;
+                if *last {
+                    e.str("last")?.bool(true)?;
+                }
+                write_list(e.str("roots")?, roots, write_link)
+            }
+            Self::Ack { roots, resolved } => {
+                open(e, 1, &[!resolved.is_empty()])?;
+                write_list(e.str("roots")?, roots, write_link)?;
+                write_optional(e, "resolved", resolved, write_resolved)
+            }
+            Self::Pack | Self::Done => open(e, 0, &[]),
+            Self::Missing(refs) => {
+                open(e, 1, &[])?;
+                write_list(e.str("refs")?, refs, write_link)
+            }
+            Self::RefStatus { name, status } => {
+                open(e, 2, &[])?;
+                e.str("name")?.str(name.as_str())?.str("status")?.str(status.as_str())?.ok()
+            }
+            Self::Mirrored { deleted, kept } => {
+                open(e, 2, &[])?;
+                write_list(e.str("kept")?, kept, write_name)?;
+                write_list(e.str("deleted")?, deleted, write_name)
+            }
+            Self::Error { code, message } => {
+                open(e, 2, &[])?;
+                e.str("code")?.str(code)?.str("message")?.str(message)?.ok()
+            }
+        }
+    }
+}
+
+fn write_optional<T>(
+    e: &mut Writer,
+    key: &str,
+    items: &[T],
+    write: impl Fn(&mut Writer, &T) -> Written,
+) -> Written {
+    if items.is_empty() { Ok(()) } else { write_list(e.str(key)?, items, write) }
+}
+
+fn write_name(e: &mut Writer, name: &Name) -> Written {
+    e.str(name.as_str())?.ok()
+}
+
+fn write_bindings(e: &mut Writer, bindings: &BTreeMap<Name, Cid>) -> Written {
+    e.map(bindings.len() as u64)?;
+    bindings.iter().try_for_each(|(name, cid)| write_link(e.str(name.as_str())?, cid))
+}
+
+fn write_wanted(e: &mut Writer, Wanted { root, path }: &Wanted) -> Written {
+    if let Some(path) = path {
+        e.map(2)?.str("path")?.str(path.as_str())?.str("root")?;
+    }
+    write_link(e, root)
+}
+
+fn write_resolved(e: &mut Writer, Resolved { target, proof }: &Resolved) -> Written {
+    write_link(e.map(2)?.str("ref")?, target)?;
+    write_list(e.str("proof")?, proof, |e, block| e.bytes(block)?.ok())
+}

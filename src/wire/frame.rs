@@ -1,0 +1,109 @@
+//! One direction of a session, cut into messages and the chunks of packs.
+
+use bytes::Bytes;
+
+use super::Message;
+use crate::error::{Error, Malformed};
+use crate::format::{HashFn, Prefix, Records};
+use crate::machine::Limits;
+
+/// What a [`Decoder`] finds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Frame {
+    /// A whole message.
+    Message(Message),
+    /// The next bytes of a pack: a chunk, or as much of one as has arrived.
+    Chunk(Bytes),
+    /// The terminator of a pack.
+    EndOfPack,
+}
+
+/// Decodes what one side of a session writes, from input that is split anywhere.
+#[derive(Debug)]
+pub struct Decoder {
+    hash: HashFn,
+    limits: Limits,
+    greeted: bool,
+    records: Records,
+    pack: Option<Chunks>,
+    message_bytes: usize,
+}
+
+#[derive(Debug, Default)]
+struct Chunks {
+    prefix: Prefix,
+    left: usize,
+}
+
+impl Decoder {
+    /// Starts before `hello`, expecting refs of `hash`.
+    pub fn new(hash: HashFn, limits: Limits) -> Self {
+        let records = Records::default();
+        Self { hash, limits, greeted: false, records, pack: None, message_bytes: 0 }
+    }
+
+    /// Expects refs of `hash` from now on, for a reader that learns it from `hello`.
+    pub fn set_hash(&mut self, hash: HashFn) {
+        self.hash = hash;
+    }
+
+    /// The next frame, or `None` once all of `input` is consumed.
+    pub fn next(&mut self, input: &mut Bytes) -> Result<Option<Frame>, Error> {
+        if !self.in_pack() {
+            return Ok(self.message(input)?.map(Frame::Message));
+        }
+        Ok(match self.chunk(input)? {
+            Some(chunk) => Some(Frame::Chunk(chunk)),
+            None => (!self.in_pack()).then_some(Frame::EndOfPack),
+        })
+    }
+
+    /// Whether the input so far ends between two messages.
+    pub fn is_idle(&self) -> bool {
+        !self.in_pack() && self.records.is_idle()
+    }
+
+    pub(crate) fn in_pack(&self) -> bool {
+        self.pack.is_some()
+    }
+
+    /// The bytes of all messages so far, an unfinished one included.
+    pub(crate) fn message_bytes(&self) -> usize {
+        self.message_bytes.saturating_add(self.records.partial().len())
+    }
+
+    pub(crate) fn message(&mut self, input: &mut Bytes) -> Result<Option<Message>, Error> {
+        let max = if self.greeted { self.limits.frame } else { self.limits.hello };
+        let body = self.records.next(input, max)?;
+        // Another protocol's greeting is refused at its second byte, not awaited in full.
+        match body.as_deref().unwrap_or(self.records.partial()).first() {
+            Some(byte) if byte >> 5 == 5 => {}
+            None if body.is_none() => {}
+            _ => return Err(Malformed("a message is not a CBOR map").into()),
+        }
+        let Some(body) = body else { return Ok(None) };
+        self.message_bytes = self.message_bytes.saturating_add(body.len());
+        let message = Message::decode(&body, self.hash, self.limits.items)?;
+        self.greeted = true;
+        self.pack = (message == Message::Pack).then(Chunks::default);
+        Ok(Some(message))
+    }
+
+    /// The next bytes of the pack. `None` at the end of `input` or of the pack.
+    #[inline]
+    pub(crate) fn chunk(&mut self, input: &mut Bytes) -> Result<Option<Bytes>, Error> {
+        let Some(chunks) = &mut self.pack else { return Ok(None) };
+        if chunks.left == 0 {
+            match chunks.prefix.read(input, self.limits.frame)? {
+                Some(0) => self.pack = None,
+                Some(len) => chunks.left = len,
+                None => {}
+            }
+        }
+        Ok(self.pack.as_mut().filter(|_| !input.is_empty()).map(|chunks| {
+            let count = chunks.left.min(input.len());
+            chunks.left -= count;
+            input.split_to(count)
+        }))
+    }
+}

@@ -1,0 +1,207 @@
+//! The messages of the protocol.
+
+use alloc::{collections::BTreeMap, string::String, vec::Vec};
+
+use bytes::Bytes;
+use cid::Cid;
+
+use super::{Bloom, Capability};
+use crate::format::{Name, Path, Pattern};
+
+/// The version that `hello` carries.
+pub(super) const VERSION: u64 = 1;
+
+/// One message. Each has exactly one encoding.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Message {
+    /// Each side's first message.
+    Hello(Hello),
+    /// The source's advertisement.
+    Refs(Refs),
+    /// What the sink asks for.
+    Want(Want),
+    /// Blocks that the sink probably holds.
+    Filter(Bloom),
+    /// Roots whose whole closure the sink holds.
+    Have {
+        /// The roots.
+        roots: Vec<Cid>,
+        /// Whether negotiation ends with this round.
+        last: bool,
+    },
+    /// The source's answer to a `have`.
+    Ack {
+        /// The offered roots whose whole closure the source holds too.
+        roots: Vec<Cid>,
+        /// In the first `ack`, where each wanted path leads.
+        resolved: Vec<Resolved>,
+    },
+    /// Chunks follow.
+    Pack,
+    /// Refs that the sink still lacks.
+    Missing(Vec<Cid>),
+    /// The sink needs nothing more.
+    Done,
+    /// What a push server did with one advertised name.
+    RefStatus {
+        /// The name.
+        name: Name,
+        /// The result.
+        status: Verdict,
+    },
+    /// What a push server did with a request to mirror.
+    Mirrored {
+        /// Names that it deleted.
+        deleted: Vec<Name>,
+        /// Names that should have gone, but stayed.
+        kept: Vec<Name>,
+    },
+    /// The sender ends the session.
+    Error {
+        /// A [`Code`], or one from a later version.
+        code: String,
+        /// Text for people.
+        message: String,
+    },
+}
+
+impl Message {
+    /// The value of the field `t`.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Hello(_) => "hello",
+            Self::Refs(_) => "refs",
+            Self::Want(_) => "want",
+            Self::Filter(_) => "filter",
+            Self::Have { .. } => "have",
+            Self::Ack { .. } => "ack",
+            Self::Pack => "pack",
+            Self::Missing(_) => "missing",
+            Self::Done => "done",
+            Self::RefStatus { .. } => "ref-status",
+            Self::Mirrored { .. } => "mirrored",
+            Self::Error { .. } => "error",
+        }
+    }
+
+    /// The capabilities that must be in effect for this message to be sent.
+    pub(crate) fn needs(&self) -> impl Iterator<Item = Capability> + use<> {
+        use Capability::*;
+        let needs = match self {
+            Self::Refs(Refs { force, mirror, .. }) => [
+                (!force.is_empty() || !mirror.is_empty()).then_some(PushIntent),
+                (!mirror.is_empty()).then_some(Mirror),
+            ],
+            Self::Want(Want { roots, mirror, .. }) => [
+                roots.iter().any(|root| root.path.is_some()).then_some(PathWant),
+                mirror.then_some(Mirror),
+            ],
+            Self::Filter(_) => [Some(Filter), None],
+            Self::Have { last, .. } => [last.then_some(Ancestry), None],
+            Self::Ack { resolved, .. } => [(!resolved.is_empty()).then_some(PathWant), None],
+            Self::Mirrored { .. } => [Some(PushIntent), None],
+            _ => [None, None],
+        };
+        needs.into_iter().flatten()
+    }
+}
+
+/// The fields of `hello`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Hello {
+    /// The name of the store's hash function.
+    pub hash: String,
+    /// Capabilities, known or not.
+    pub caps: Vec<String>,
+    /// The direction, which only the client gives.
+    pub op: Option<Op>,
+}
+
+/// The fields of `refs`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Refs {
+    /// The names on offer.
+    pub refs: BTreeMap<Name, Cid>,
+    /// Names that a push client asks to have forced.
+    pub force: Vec<Name>,
+    /// The selection that a push client asks to have mirrored.
+    pub mirror: Vec<Pattern>,
+}
+
+/// The fields of `want`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Want {
+    /// The closures to send.
+    pub roots: Vec<Wanted>,
+    /// The advertised bindings that the sink means to adopt.
+    pub names: BTreeMap<Name, Cid>,
+    /// Whether `mode` is `"mirror"` rather than `"add"`.
+    pub mirror: bool,
+    /// Those of `names` that it will force.
+    pub force: Vec<Name>,
+}
+
+/// One of `want.roots`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Wanted {
+    /// The ref, or where the path starts.
+    pub root: Cid,
+    /// A path under it.
+    pub path: Option<Path>,
+}
+
+/// Where a wanted path leads.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Resolved {
+    /// The field `ref`.
+    pub target: Cid,
+    /// Each stored block read on the way, once, in order.
+    pub proof: Vec<Bytes>,
+}
+
+super::words! {
+    /// The direction of a session.
+    Op {
+        /// The client is the sink.
+        Pull = "pull",
+        /// The client is the source.
+        Push = "push",
+    }
+}
+
+super::words! {
+    /// The `status` in `ref-status`.
+    Verdict {
+        /// The name is at the advertised target.
+        Ok = "ok",
+        /// The move is not a fast-forward.
+        Conflict = "conflict",
+        /// The server's policy refuses it.
+        Denied = "denied",
+    }
+}
+
+super::words! {
+    /// The `code` in `error`.
+    #[non_exhaustive]
+    Code {
+        /// A version, hash function, codec or capability is lacking.
+        Unsupported = "UNSUPPORTED",
+        /// Bytes do not parse or do not match their hash.
+        Corrupt = "CORRUPT",
+        /// A message is out of turn, or contradicts an earlier one.
+        Protocol = "PROTOCOL",
+        /// The source cannot or will not serve a ref or path.
+        NotFound = "NOT_FOUND",
+        /// A repair pack did not deliver all that was asked for.
+        Incomplete = "INCOMPLETE",
+        /// Policy refuses the operation.
+        Denied = "DENIED",
+        /// A size, count or number of rounds is too large.
+        Limit = "LIMIT",
+        /// The sender failed by itself.
+        Internal = "INTERNAL",
+        /// Stands for any code that this version does not know. It is never sent.
+        Unknown = "UNKNOWN",
+    }
+}

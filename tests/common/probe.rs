@@ -1,0 +1,130 @@
+//! A memory store that counts its work, and can withhold hints or damage blocks.
+
+use std::collections::HashSet;
+use std::sync::Mutex;
+
+use dagsync::store::{Lease, Mark};
+use dagsync::{
+    Block, Bytes, Cid, HashFn, MemoryStore, Multihash, Name, Selection, Store, StoreResult, Swap,
+    Swapped,
+};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Work {
+    /// Blocks read.
+    pub reads: usize,
+    /// Keys looked up by `has`, `newer` and `marks`.
+    pub checks: usize,
+    pub requests: usize,
+}
+
+#[derive(Default)]
+pub struct Probe {
+    pub inner: MemoryStore,
+    pub no_hints: bool,
+    work: Mutex<Work>,
+    damaged: Mutex<HashSet<Multihash>>,
+}
+
+impl Probe {
+    pub fn new(inner: &MemoryStore) -> Self {
+        Self { inner: inner.clone(), ..Self::default() }
+    }
+
+    pub fn without_hints(inner: &MemoryStore) -> Self {
+        Self { no_hints: true, ..Self::new(inner) }
+    }
+
+    /// The work since the last call.
+    pub fn work(&self) -> Work {
+        std::mem::take(&mut self.work.lock().unwrap())
+    }
+
+    /// Flips a bit of the block, until it is discarded.
+    pub fn damage(&self, cid: &Cid) {
+        self.damaged.lock().unwrap().insert(*cid.hash());
+    }
+
+    fn count(&self, reads: usize, checks: usize) {
+        let mut work = self.work.lock().unwrap();
+        *work = Work {
+            reads: work.reads + reads,
+            checks: work.checks + checks,
+            requests: work.requests + 1,
+        };
+    }
+}
+
+impl Store for Probe {
+    fn has(&self, keys: &[Multihash]) -> StoreResult<Vec<bool>> {
+        self.count(0, keys.len());
+        self.inner.has(keys)
+    }
+
+    fn get(&self, keys: &[Multihash], budget: usize) -> StoreResult<Vec<Option<Bytes>>> {
+        let mut blocks = self.inner.get(keys, budget)?;
+        self.count(blocks.len(), 0);
+        let damaged = self.damaged.lock().unwrap();
+        for (_, block) in keys.iter().zip(&mut blocks).filter(|(key, _)| damaged.contains(key)) {
+            let mut bytes = block.take().unwrap().to_vec();
+            *bytes.last_mut().unwrap() ^= 1;
+            *block = Some(bytes.into());
+        }
+        Ok(blocks)
+    }
+
+    fn put(&self, blocks: &[Block]) -> StoreResult<()> {
+        self.inner.put(blocks)
+    }
+
+    fn names(&self) -> StoreResult<Vec<(Name, Cid)>> {
+        self.inner.names()
+    }
+
+    fn bind(&self, swaps: &[Swap]) -> StoreResult<Vec<Swapped>> {
+        self.inner.bind(swaps)
+    }
+
+    fn hash(&self) -> StoreResult<Option<HashFn>> {
+        self.inner.hash()
+    }
+
+    fn begin(&self, hash: HashFn) -> StoreResult<Lease> {
+        self.inner.begin(hash)
+    }
+
+    fn end(&self) -> StoreResult<()> {
+        self.inner.end()
+    }
+
+    fn intend(&self, names: &[Name]) -> StoreResult<()> {
+        self.inner.intend(names)
+    }
+
+    fn orphans(&self) -> StoreResult<Vec<Multihash>> {
+        self.inner.orphans()
+    }
+
+    fn keys(&self) -> StoreResult<Option<Vec<Multihash>>> {
+        self.inner.keys()
+    }
+
+    fn discard(&self, keys: &[Multihash]) -> StoreResult<()> {
+        self.damaged.lock().unwrap().retain(|key| !keys.contains(key));
+        self.inner.discard(keys)
+    }
+
+    fn marks(&self, roots: &[Cid], scope: &Selection) -> StoreResult<Vec<Option<Mark>>> {
+        if self.no_hints {
+            return Ok(vec![None; roots.len()]);
+        }
+        self.count(0, roots.len());
+        self.inner.marks(roots, scope)
+    }
+
+    fn newer(&self, keys: &[Multihash], mark: Mark) -> StoreResult<Vec<bool>> {
+        assert!(!self.no_hints, "a mark came from nowhere");
+        self.count(0, keys.len());
+        self.inner.newer(keys, mark)
+    }
+}

@@ -1,0 +1,17 @@
+//! Sessions and jobs over memory stores, run by hand.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod binding;
+mod capabilities;
+mod cars;
+mod exposure;
+mod hostile;
+mod incremental;
+mod jobs;
+mod packs;
+mod paths;
+mod resume;
+mod shapes;
+mod transcripts;
