@@ -75,6 +75,11 @@ pub mod wire;
 #[cfg(feature = "std")]
 mod drive;
 
+#[cfg(any(feature = "disk", feature = "s3"))]
+pub mod durable;
+#[cfg(any(feature = "disk", feature = "s3"))]
+mod segment;
+
 pub use bytes::{Buf, Bytes};
 pub use cid::Cid;
 

@@ -1,0 +1,111 @@
+//! A segment that is being written.
+
+use bytes::Bytes;
+
+use super::index::{Entry, Layout};
+use super::{FileId, Location};
+use crate::error::StoreError;
+use crate::format::{Block, Digests, HashFn, Link, Multihash, car};
+use crate::machine::Output;
+use crate::store::StoreResult;
+
+/// Encodes a segment, which is a CARv1 with no roots, and remembers where its blocks are.
+pub(crate) struct Builder {
+    id: FileId,
+    hash: HashFn,
+    digests: Digests,
+    /// The offset and length of each section, by the number of its digest.
+    places: Vec<(u32, u32)>,
+    len: u64,
+}
+
+impl Builder {
+    /// A segment is sealed once it has this many bytes or blocks, which bounds a writer's memory.
+    const MAX_LEN: u64 = 1 << 30;
+    const MAX_BLOCKS: usize = 1 << 19;
+
+    /// Starts a segment, and writes its header to `out`.
+    pub(crate) fn new(id: FileId, hash: HashFn, out: &mut Output) -> Self {
+        let header = Bytes::from(car::header(&[]));
+        let len = header.len() as u64;
+        out.push(|_| {}, header);
+        Self { id, hash, digests: Digests::new(hash.digest_len()), places: Vec::new(), len }
+    }
+
+    /// Writes the section for `block` to `out`, unless the segment has the block already.
+    #[inline]
+    pub(crate) fn append(&mut self, block: &Block, out: &mut Output) -> StoreResult<()> {
+        let (cid, data) = (Link::from(block.cid()), block.data());
+        if !cid.is_ref(&self.hash) {
+            return Err(StoreError::new(format!("{cid} does not use {}", self.hash)));
+        }
+        let len = car::section_len(cid, data.len()) as u64;
+        if self.len + len > u64::from(u32::MAX) {
+            return Err(StoreError::new(format!("the block {cid} is too large to store")));
+        }
+        if self.digests.insert(cid.digest) == Some(self.places.len() as u32) {
+            self.places.push((self.len as u32, len as u32));
+            self.len += len;
+            out.push(|out| car::put_section_head(out, cid, data.len()), data.clone());
+        }
+        Ok(())
+    }
+
+    pub(crate) fn id(&self) -> FileId {
+        self.id
+    }
+
+    /// The bytes written so far.
+    pub(crate) fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub(crate) fn blocks(&self) -> usize {
+        self.places.len()
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        Self::is_full_at(self.len) || self.blocks() >= Self::MAX_BLOCKS
+    }
+
+    /// Whether a segment of `len` bytes should take no more.
+    pub(crate) fn is_full_at(len: u64) -> bool {
+        len >= Self::MAX_LEN
+    }
+
+    #[inline]
+    pub(crate) fn find(&self, digest: &[u8]) -> Option<Location> {
+        self.digests.find(digest).map(|number| self.location(number))
+    }
+
+    pub(crate) fn keys(&self) -> impl Iterator<Item = Multihash> {
+        (0..self.blocks() as u32).map(|number| self.hash.wrap(self.digests.get(number)))
+    }
+
+    /// The index of the segment. Its entries take their stamp from the catalog.
+    pub(crate) fn index(&self) -> Vec<u8> {
+        let keyed = |number| (super::index::prefix(self.digests.get(number)), number);
+        let mut order: Vec<_> = (0..self.blocks() as u32).map(keyed).collect();
+        order.sort_unstable_by(|a, b| {
+            a.0.cmp(&b.0).then_with(|| self.digests.get(a.1).cmp(self.digests.get(b.1)))
+        });
+
+        let layout = Layout::of(self.hash);
+        let mut index = Vec::with_capacity(layout.file_len(order.len() as u64) as usize);
+        index.extend(layout.header());
+        for (_, number) in order {
+            Entry {
+                digest: self.digests.get(number),
+                location: self.location(number),
+                stamp: u64::MAX,
+            }
+            .put(&mut index);
+        }
+        index
+    }
+
+    fn location(&self, number: u32) -> Location {
+        let (offset, len) = self.places[number as usize];
+        Location { segment: self.id, offset, len }
+    }
+}
