@@ -74,6 +74,8 @@ pub mod wire;
 
 #[cfg(feature = "std")]
 mod drive;
+#[cfg(feature = "testing")]
+pub mod testing;
 
 #[cfg(any(feature = "disk", feature = "s3"))]
 pub mod durable;

@@ -1,0 +1,3 @@
+//! The library as a host meets it: the drivers, and the check of its own store.
+
+mod contract;
