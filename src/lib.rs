@@ -77,6 +77,11 @@ mod drive;
 #[cfg(feature = "testing")]
 pub mod testing;
 
+#[cfg(feature = "std")]
+pub mod net;
+
+#[cfg(feature = "disk")]
+pub mod disk;
 #[cfg(any(feature = "disk", feature = "s3"))]
 pub mod durable;
 #[cfg(any(feature = "disk", feature = "s3"))]

@@ -4,11 +4,13 @@
 //! `docs/store.md` describes their bytes.
 
 mod builder;
+mod collect;
 pub(crate) mod index;
 mod read;
 
 pub(crate) use builder::Builder;
-pub(crate) use read::{Span, block_of, spans, within_budget};
+pub(crate) use collect::{Census, Segment};
+pub(crate) use read::{Span, spans, within_budget};
 
 /// Names a segment, or an index. The index that sealing a segment writes has the segment's id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -53,10 +53,20 @@ pub(crate) fn spans(locations: &[Option<Location>], max_gap: u64) -> Vec<Span> {
 impl Span {
     /// Fills its slots from what was read. A section that the file is too short for is absent.
     pub(crate) fn fill(&self, read: &Bytes, blocks: &mut [Option<Bytes>]) {
+        self.fill_with(read, blocks, block_of);
+    }
+
+    /// Fills its slots with what `part` takes from each section.
+    pub(crate) fn fill_with(
+        &self,
+        read: &Bytes,
+        blocks: &mut [Option<Bytes>],
+        part: impl Fn(Bytes) -> Bytes,
+    ) {
         for &(slot, location) in &self.slots {
             let start = (u64::from(location.offset) - self.range.start) as usize;
             let section = start..start + location.len as usize;
-            blocks[slot] = (section.end <= read.len()).then(|| block_of(read.slice(section)));
+            blocks[slot] = (section.end <= read.len()).then(|| part(read.slice(section)));
         }
     }
 }

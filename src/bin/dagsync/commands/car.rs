@@ -1,0 +1,191 @@
+//! `import` and `export`.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, IsTerminal};
+use std::ops::ControlFlow;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::sync::atomic::Ordering;
+use std::time::SystemTime;
+
+use dagsync::blocking::{self, Duplex};
+use dagsync::job::{self, Commit};
+use dagsync::{Conflict, Error, Name, Path, Progress, Status, Target};
+use serde_json::json;
+
+use crate::failure::{Doing, Failure};
+use crate::stdio::unbuffered;
+use crate::{Context, Exit, Outcome, args, ui};
+
+#[derive(clap::Args)]
+pub(crate) struct Import {
+    /// A CARv1 or CARv2 file, or - for stdin
+    file: PathBuf,
+    /// The name for its root, by default the file's stem; several roots get NAME/0, NAME/1, …
+    #[arg(long, required_if_eq("file", "-"))]
+    name: Option<Name>,
+    /// Wrap the root in a revision, so that later syncs fast-forward
+    #[arg(long)]
+    commit: bool,
+    /// A description for that revision
+    #[arg(long, short, value_name = "TEXT", requires = "commit")]
+    message: Option<String>,
+    /// Move the name even if that is not a fast-forward
+    #[arg(long)]
+    force: bool,
+}
+
+impl Import {
+    pub(crate) fn run(self, context: &Context) -> Outcome {
+        let stem = || self.file.file_stem()?.to_str()?.parse().ok();
+        let name = self.name.clone().or_else(stem);
+        let mut options = job::Import::new(name.ok_or_else(|| {
+            Failure::usage("the file's stem is not a valid name, so give --name")
+        })?);
+        let time = SystemTime::UNIX_EPOCH.elapsed().ok().map(|since| since.as_secs());
+        options.commit = self.commit.then_some(Commit { msg: self.message, time });
+        options.force = self.force;
+
+        let file = if self.file.as_os_str() == "-" {
+            unbuffered(io::stdin())
+        } else {
+            File::open(&self.file)
+        };
+        let file = file.doing(format_args!("open {:?}", self.file))?;
+        let total = file
+            .metadata()
+            .ok()
+            .filter(|metadata| metadata.is_file())
+            .map(|metadata| metadata.len());
+        let store = context.store.open_or_defer()?;
+        let imported = blocking::run_with(
+            &mut job::import(options),
+            Duplex(file, io::sink()),
+            &store,
+            context.ui.progress(total),
+        );
+        let imported = imported.map_err(|error| match error {
+            Error::Cut { cause: Some(cause), .. } => {
+                Failure::new(cause).about(format_args!("cannot read {:?}", self.file))
+            }
+            Error::Store(_) => error.into(),
+            _ => Failure::from(error).about(self.file.display()),
+        })?;
+
+        let Progress { blocks, bytes, .. } = imported.progress;
+        let roots = &imported.roots;
+        let document = || json!({ "changes": ui::changes_json(&imported.changes), "roots": ui::texts(roots), "blocks": blocks, "bytes": bytes });
+        context.ui.summary(document, |out| {
+            ui::write_changes(out, &imported.changes)?;
+            let unnamed = if roots.is_empty() {
+                "; the file has no root, so no name keeps them from gc"
+            } else {
+                ""
+            };
+            writeln!(out, "imported {}{unnamed}", ui::amount(blocks, bytes))
+        })?;
+        Ok(super::refusals(&context.ui, &imported.changes, |change| match change.status {
+            Status::Conflict(Conflict::Unordered) => {
+                super::local_refusal(change) + ", and use --commit to give it a history"
+            }
+            _ => super::local_refusal(change),
+        }))
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Export {
+    /// Names or CIDs
+    #[arg(value_name = "TARGET", required = true)]
+    targets: Vec<Target>,
+    /// Export what this path leads to; / is a revision's tree alone, as IPFS tools want it
+    #[arg(long, value_parser = args::path)]
+    path: Option<Path>,
+    /// Leave out all that this target reaches, for a reader that has it
+    #[arg(long, value_name = "TARGET")]
+    exclude: Vec<Target>,
+    /// Write to this file rather than stdout
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+impl Export {
+    pub(crate) fn run(self, context: &Context) -> Outcome {
+        let mut options = job::Export::new(self.targets);
+        (options.path, options.exclude) = (self.path, self.exclude);
+        let Some(path) = self.output.filter(|path| path.as_os_str() != "-") else {
+            return to_stdout(context, options);
+        };
+
+        let writing = format!("write {path:?}");
+        let path = path.canonicalize().unwrap_or(path);
+        let exported = if fs::metadata(&path).is_ok_and(|metadata| !metadata.is_file()) {
+            export(context, options, &File::create(&path).doing(&writing)?, || false)
+        } else {
+            // The file takes its name only once it is whole, and a signal still cleans up.
+            let stopped = super::stop_flag()?;
+            let mode =
+                fs::metadata(&path).map_or(Permissions::from_mode(0o666), |old| old.permissions());
+            let partial = tempfile::Builder::new()
+                .permissions(mode)
+                .tempfile_in(path.parent().unwrap_or(&path));
+            let partial = partial.map_err(|error| io::Error::from(error.kind())).doing(&writing)?;
+            let exported =
+                export(context, options, partial.as_file(), || stopped.load(Ordering::Relaxed));
+            if exported.is_ok() {
+                partial
+                    .as_file()
+                    .sync_data()
+                    .and_then(|()| Ok(partial.persist(&path)?))
+                    .doing(&writing)?;
+            }
+            exported
+        };
+        let Progress { blocks, bytes, written, .. } =
+            exported.map_err(|error| explain(error, &writing))?;
+        let document = || json!({ "blocks": blocks, "bytes": bytes, "file_bytes": written });
+        context
+            .ui
+            .summary(document, |out| writeln!(out, "exported {}", ui::amount(blocks, bytes)))?;
+        Ok(Exit::Done)
+    }
+}
+
+fn to_stdout(context: &Context, options: job::Export) -> Outcome {
+    if context.ui.json || io::stdout().is_terminal() {
+        return Err(Failure::usage(
+            "a CAR file goes neither to a terminal nor into JSON, so give -o FILE",
+        ));
+    }
+    let closed = |cause: &dagsync::error::Cause| {
+        cause
+            .downcast_ref::<io::Error>()
+            .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    };
+    match export(context, options, &unbuffered(io::stdout()).doing("use stdout")?, || false) {
+        Err(Error::Cut { cause: Some(cause), .. }) if closed(&cause) => Ok(Exit::Done),
+        exported => {
+            exported.map(|_| Exit::Done).map_err(|error| explain(error, "write the output"))
+        }
+    }
+}
+
+fn export(
+    context: &Context,
+    options: job::Export,
+    file: &File,
+    stopped: impl Fn() -> bool,
+) -> Result<Progress, Error> {
+    let (store, mut bar) = (context.store.open()?, context.ui.progress(None));
+    let on_progress = |progress: &_| if stopped() { ControlFlow::Break(()) } else { bar(progress) };
+    blocking::run_with(&mut job::export(options), Duplex(io::empty(), file), &store, on_progress)
+}
+
+fn explain(error: Error, writing: &str) -> Failure {
+    match error {
+        Error::Cut { cause: Some(cause), .. } => {
+            Failure::new(cause).about(format_args!("cannot {writing}"))
+        }
+        error => error.into(),
+    }
+}

@@ -1,0 +1,126 @@
+//! The commands.
+
+mod car;
+mod inspect;
+mod names;
+mod serve;
+mod sync;
+mod upkeep;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use clap::CommandFactory;
+use dagsync::{Change, Conflict, Status};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::failure::{Doing, Failure};
+use crate::ui::Ui;
+use crate::{Context, Exit, Outcome};
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Command {
+    /// Create an empty store
+    Init(upkeep::Init),
+    /// Fetch names from a remote, and bind them here
+    Pull(sync::Pull),
+    /// Send names to a remote, and bind them there
+    Push(sync::Push),
+    /// Serve the store, read-only unless allowed
+    Serve(serve::Serve),
+    /// List the names here, or at a remote
+    Refs(names::Refs),
+    /// Read a CAR file into the store
+    Import(car::Import),
+    /// Write a CAR file
+    Export(car::Export),
+    /// Point a name at a target whose closure is complete
+    Bind(names::Bind),
+    /// Delete names
+    Rm(names::Rm),
+    /// List the revisions behind a target
+    Log(names::Log),
+    /// Show where names have pointed
+    Reflog(names::Reflog),
+    /// Hash every block, and check the closure of every name
+    Verify,
+    /// Reclaim the space of blocks that no name reaches
+    Gc(upkeep::Gc),
+    /// Show one direction of a recorded session
+    Inspect(inspect::Inspect),
+    /// Print completions for a shell
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Command {
+    pub(crate) fn run(self, context: &Context) -> Outcome {
+        match self {
+            Self::Init(command) => command.run(context),
+            Self::Pull(command) => command.run(context),
+            Self::Push(command) => command.run(context),
+            Self::Serve(command) => command.run(context),
+            Self::Refs(command) => command.run(context),
+            Self::Import(command) => command.run(context),
+            Self::Export(command) => command.run(context),
+            Self::Bind(command) => command.run(context),
+            Self::Rm(command) => command.run(context),
+            Self::Log(command) => command.run(context),
+            Self::Reflog(command) => command.run(context),
+            Self::Verify => upkeep::verify(context),
+            Self::Gc(command) => command.run(context),
+            Self::Inspect(command) => command.run(context),
+            Self::Completions { shell } => completions(shell, &context.ui),
+        }
+    }
+}
+
+fn completions(shell: clap_complete::Shell, ui: &Ui) -> Outcome {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut crate::Args::command(), "dagsync", &mut script);
+    ui.listing(
+        || serde_json::json!({ "script": String::from_utf8_lossy(&script) }),
+        |out| out.write_all(&script),
+    )?;
+    Ok(Exit::Done)
+}
+
+/// Explains on stderr the first few names that were refused, and gives the exit status.
+fn refusals(ui: &Ui, changes: &[Change], explain: impl Fn(&Change) -> String) -> Exit {
+    const EXPLAINED: usize = 10;
+    let refused: Vec<_> = changes.iter().filter(|change| !change.status.is_ok()).collect();
+    if !ui.json {
+        refused
+            .iter()
+            .take(EXPLAINED)
+            .for_each(|change| ui.notice(format_args!("{}: {}", change.name, explain(change))));
+        if refused.len() > EXPLAINED {
+            ui.notice(format_args!("and {} more names were refused", refused.len() - EXPLAINED));
+        }
+    }
+    if refused.is_empty() { Exit::Done } else { Exit::Refused }
+}
+
+/// Why a command that moves a local name to a local target did not.
+fn local_refusal(change: &Change) -> String {
+    let why = match change.status {
+        Status::Conflict(Conflict::Ahead) => "it is ahead of the new target",
+        Status::Conflict(Conflict::Diverged) => "it and the new target have diverged",
+        Status::Conflict(_) => "it points elsewhere, and only a revision can follow another",
+        _ => return "kept, because it moved meanwhile".into(),
+    };
+    format!("not moved, because {why}; overwrite it with --force")
+}
+
+/// A flag that SIGINT and SIGTERM raise. A second signal ends the process at once.
+fn stop_flag() -> Result<Arc<AtomicBool>, Failure> {
+    let stopped = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register_conditional_default(signal, stopped.clone())
+            .doing("handle signals")?;
+        signal_hook::flag::register(signal, stopped.clone()).doing("handle signals")?;
+    }
+    Ok(stopped)
+}

@@ -1,0 +1,155 @@
+//! `refs`, `bind`, `rm`, `log` and `reflog`.
+
+use dagsync::durable::Moved;
+use dagsync::error::PeerText;
+use dagsync::{
+    Change, Cid, Config, MemoryStore, Name, Pull, Revision, Session, Target, blocking, job,
+};
+use serde_json::{Value, json};
+
+use crate::failure::Failure;
+use crate::link::{Access, LinkArgs};
+use crate::remote::Remote;
+use crate::{Context, Exit, Outcome, ui};
+
+#[derive(clap::Args)]
+pub(crate) struct Refs {
+    /// List this remote's names instead
+    #[arg(value_parser = Remote::parser())]
+    remote: Option<Remote>,
+    #[command(flatten)]
+    link: LinkArgs,
+}
+
+impl Refs {
+    pub(crate) fn run(self, context: &Context) -> Outcome {
+        let mut names = match &self.remote {
+            None => context.store.open()?.names()?,
+            Some(remote) => {
+                let (listing, nowhere) =
+                    (Session::pull(Pull::nothing()), MemoryStore::with_hash(None));
+                self.link
+                    .run(remote, Access::Read, listing, &nowhere, &context.ui)?
+                    .advertised
+                    .into_iter()
+                    .collect()
+            }
+        };
+        names.sort_by(|a, b| a.0.as_str().cmp(b.0.as_str()));
+        let entry = |(name, cid): &(Name, Cid)| (name.to_string(), Value::from(cid.to_string()));
+        context.ui.listing(
+            || json!({ "refs": names.iter().map(entry).collect::<Value>() }),
+            |out| names.iter().try_for_each(|(name, cid)| writeln!(out, "{cid}\t{name}")),
+        )?;
+        Ok(Exit::Done)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Bind {
+    /// The name to move or create
+    name: Name,
+    /// A name or a CID
+    target: Target,
+    /// Move the name even if that is not a fast-forward
+    #[arg(long)]
+    force: bool,
+}
+
+impl Bind {
+    pub(crate) fn run(self, context: &Context) -> Outcome {
+        let bind = job::bind(self.name, self.target, self.force, Config::default());
+        show(context, &[blocking::local(bind, &context.store.open()?)?])
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Rm {
+    /// The names; `reflog` shows how to bring one back
+    #[arg(value_name = "NAME", required = true)]
+    names: Vec<Name>,
+}
+
+impl Rm {
+    pub(crate) fn run(self, context: &Context) -> Outcome {
+        show(
+            context,
+            &blocking::local(job::remove(self.names, Config::default()), &context.store.open()?)?,
+        )
+    }
+}
+
+fn show(context: &Context, changes: &[Change]) -> Outcome {
+    context.ui.summary(
+        || json!({ "changes": ui::changes_json(changes) }),
+        |out| ui::write_changes(out, changes),
+    )?;
+    Ok(super::refusals(&context.ui, changes, super::local_refusal))
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Log {
+    /// A name or a CID
+    target: Target,
+    /// Show only the latest N
+    #[arg(long, short = 'n', value_name = "N")]
+    max_count: Option<std::num::NonZeroUsize>,
+}
+
+impl Log {
+    pub(crate) fn run(self, context: &Context) -> Outcome {
+        let log = job::log(
+            self.target.clone(),
+            self.max_count.map_or(usize::MAX, usize::from),
+            Config::default(),
+        );
+        let revisions = blocking::local(log, &context.store.open()?)?;
+        if revisions.is_empty() {
+            return Err(Failure::new(format_args!(
+                "{} is not a revision, so it has no history",
+                self.target
+            )));
+        }
+        let entry = |(cid, Revision { root, time, msg, .. }): &(Cid, _)| json!({ "cid": cid.to_string(), "root": root.to_string(), "time": time, "message": msg });
+        context.ui.listing(
+            || json!({ "revisions": revisions.iter().map(entry).collect::<Value>() }),
+            |out| {
+                revisions.iter().try_for_each(|(cid, Revision { time, msg, .. })| {
+                    let subject =
+                        msg.as_deref().and_then(|msg| msg.lines().next()).unwrap_or_default();
+                    writeln!(
+                        out,
+                        "{cid}\t{}\t{}",
+                        time.map_or("-".into(), ui::time),
+                        PeerText::new(subject)
+                    )
+                })
+            },
+        )?;
+        Ok(Exit::Done)
+    }
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Reflog {
+    /// Show only this name
+    name: Option<Name>,
+}
+
+impl Reflog {
+    pub(crate) fn run(self, context: &Context) -> Outcome {
+        let log = context.store.open()?.reflog(self.name.as_ref())?;
+        let text = |cid: &Option<Cid>| cid.map(|cid| cid.to_string());
+        let entry = |Moved { time, name, old, new, .. }: &Moved| json!({ "time": time, "name": name.as_str(), "old": text(old), "new": text(new) });
+        context.ui.listing(
+            || json!({ "moves": log.iter().map(entry).collect::<Value>() }),
+            |out| {
+                log.iter().try_for_each(|Moved { time, name, old, new, .. }| {
+                    let [old, new] = [old, new].map(|cid| text(cid).unwrap_or("-".into()));
+                    writeln!(out, "{}\t{old}\t{new}\t{name}", ui::time(*time))
+                })
+            },
+        )?;
+        Ok(Exit::Done)
+    }
+}

@@ -1,0 +1,226 @@
+//! `serve`.
+
+use std::collections::BTreeMap;
+use std::net::TcpListener;
+use std::ops::ControlFlow;
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, SystemTime};
+use std::{fs, io, thread};
+
+use dagsync::durable::Durable;
+use dagsync::net::{Listener, Served, Server, ServerLimits};
+use dagsync::{HashFn, Pattern, Policy, Status};
+use rustix::process::{Resource, getrlimit, setrlimit};
+use serde_json::json;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use crate::failure::{Doing, Failure};
+use crate::stdio::Stdio;
+use crate::ui::{self, Ui};
+use crate::{Context, Exit, Outcome, args};
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("where").required(true))]
+pub(crate) struct Serve {
+    /// Listen on PORT (on loopback), HOST:PORT or unix:PATH; there is no authentication
+    #[arg(long, value_name = "ADDR", group = "where")]
+    listen: Option<String>,
+    /// Serve one session on stdin and stdout, as ssh does
+    #[arg(long, group = "where")]
+    stdio: bool,
+    /// Show clients only these names, and what they reach
+    #[arg(long, value_name = "PATTERN", default_value = "*")]
+    expose: Vec<Pattern>,
+    /// What clients may do beyond pulling
+    #[arg(long, value_delimiter = ',')]
+    allow: Vec<Permission>,
+    /// The hash function, if --allow push creates the store
+    #[arg(long, default_value = "sha2-256", value_parser = args::hash)]
+    hash: HashFn,
+    #[command(flatten)]
+    limits: LimitArgs,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Permission {
+    /// Create names and fast-forward them
+    Push,
+    /// Move names anywhere
+    Force,
+    /// Delete names
+    Delete,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Limits")]
+struct LimitArgs {
+    /// Sessions at once [default: 256]
+    #[arg(long, value_name = "N")]
+    max_connections: Option<std::num::NonZeroUsize>,
+    /// The size of a message or block [default: 64MiB]
+    #[arg(long, value_name = "SIZE", value_parser = args::size::<usize>)]
+    max_frame: Option<usize>,
+    /// The size of a client's hello [default: 4KiB]
+    #[arg(long, value_name = "SIZE", value_parser = args::size::<usize>)]
+    max_hello: Option<usize>,
+    /// The data that all sessions together may buffer [default: 256MiB]
+    #[arg(long, value_name = "SIZE", value_parser = args::size::<usize>)]
+    max_buffer: Option<usize>,
+    /// The data in one push [default: 1TiB]
+    #[arg(long, value_name = "SIZE", value_parser = args::size::<u64>)]
+    max_push: Option<u64>,
+    /// How long a client may take to greet; 0 waits forever [default: 10s]
+    #[arg(long, value_name = "TIME", value_parser = args::duration)]
+    handshake_timeout: Option<Duration>,
+    /// How long a client may then be silent; 0 waits forever [default: 10m]
+    #[arg(long, value_name = "TIME", value_parser = args::duration)]
+    idle_timeout: Option<Duration>,
+}
+
+impl LimitArgs {
+    fn limits(&self) -> ServerLimits {
+        let mut limits = ServerLimits::default();
+        limits.connections = self.max_connections.map_or(limits.connections, usize::from);
+        limits.buffer = self.max_buffer.unwrap_or(limits.buffer);
+        limits.session.frame = self.max_frame.unwrap_or(limits.session.frame);
+        limits.session.hello = self.max_hello.unwrap_or(limits.session.hello);
+        limits.session.transfer = self.max_push.unwrap_or(limits.session.transfer);
+        limits.timeouts.handshake =
+            self.handshake_timeout.map_or(limits.timeouts.handshake, args::timeout);
+        limits.timeouts.idle = self.idle_timeout.map_or(limits.timeouts.idle, args::timeout);
+        limits
+    }
+}
+
+impl Serve {
+    pub(crate) fn run(self, context: &Context) -> Outcome {
+        let [push, force, delete] = [Permission::Push, Permission::Force, Permission::Delete]
+            .map(|p| self.allow.contains(&p));
+        if (force || delete) && !push {
+            return Err(Failure::usage("--allow force and --allow delete need --allow push"));
+        } else if self.stdio && context.ui.json {
+            return Err(Failure::usage(
+                "--stdio needs stdout for the session, so it cannot take --json",
+            ));
+        }
+        let policy = Policy::default()
+            .expose(self.expose.iter().cloned().collect())
+            .push(push)
+            .force(force)
+            .delete(delete);
+        let store =
+            if push { context.store.open_or_create(self.hash) } else { context.store.open() }?;
+        let service = Service { store, policy, limits: self.limits.limits(), ui: &context.ui };
+
+        let Some(address) = &self.listen else { return service.stdio() };
+        let listening = format!("listen on {address}");
+        if let Some(path) = address.strip_prefix("unix:") {
+            let served = service.listen(bind_unix(path.as_ref()).doing(listening)?, address);
+            _ = fs::remove_file(path);
+            return served;
+        }
+        let listener = match address.parse::<u16>() {
+            Ok(port) => TcpListener::bind(("127.0.0.1", port)),
+            Err(_) => TcpListener::bind(address.strip_prefix("tcp://").unwrap_or(address)),
+        };
+        let (address, listener) = listener
+            .and_then(|listener| Ok((listener.local_addr()?, listener)))
+            .doing(listening)?;
+        service.listen(listener, &format!("tcp://{address}"))
+    }
+}
+
+/// Takes the place of a socket that a killed server left behind.
+fn bind_unix(path: &Path) -> io::Result<UnixListener> {
+    let is_socket =
+        fs::symlink_metadata(path).is_ok_and(|metadata| metadata.file_type().is_socket());
+    if is_socket
+        && UnixStream::connect(path)
+            .is_err_and(|error| error.kind() == io::ErrorKind::ConnectionRefused)
+    {
+        fs::remove_file(path)?;
+    }
+    UnixListener::bind(path)
+}
+
+struct Service<'a> {
+    store: Box<dyn Durable>,
+    policy: Policy,
+    limits: ServerLimits,
+    ui: &'a Ui,
+}
+
+impl Service<'_> {
+    fn listen(self, listener: impl Listener, address: &str) -> Outcome {
+        // Each session holds several descriptors, and the usual soft limit is only 1,024.
+        let mut files = getrlimit(Resource::Nofile);
+        files.current = files.maximum;
+        _ = setrlimit(Resource::Nofile, files);
+
+        let server = Server::new(listener, self.policy, self.limits).doing("start the server")?;
+        let (mut signals, stopper) =
+            (Signals::new([SIGINT, SIGTERM]).doing("handle signals")?, server.stopper());
+        super::stop_flag()?;
+        thread::spawn(move || signals.forever().next().inspect(|_| stopper.stop()));
+
+        self.ui.listing(|| json!({ "address": address }), |out| writeln!(out, "{address}"))?;
+        server.run(|| self.store.writer(), |served| log(self.ui, &served));
+        Ok(Exit::Done)
+    }
+
+    fn stdio(self) -> Outcome {
+        let stopped = super::stop_flag()?;
+        let mut stdio = Stdio::new(stopped.clone()).doing("use stdin and stdout")?;
+        let go_on = |_: &_| {
+            if stopped.load(Ordering::Relaxed) {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            }
+        };
+        let served =
+            Served::run("stdio".into(), &mut stdio, &self.store, self.policy, &self.limits, go_on);
+        drop(stdio);
+        served.outcome.as_ref().map_err(|error| Failure::from(error.clone()))?;
+        log(self.ui, &served);
+        Ok(Exit::Done)
+    }
+}
+
+fn log(ui: &Ui, Served { peer, duration, progress, outcome, .. }: &Served) {
+    if ui.quiet && outcome.is_ok() {
+        return;
+    }
+    let time = ui::time(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+    let seconds = duration.as_secs_f64();
+    let mut names = BTreeMap::new();
+    for change in
+        outcome.iter().flat_map(|report| &report.changes).filter(|c| c.status != Status::Unchanged)
+    {
+        *names.entry(ui::status_word(change.status)).or_insert(0) += 1;
+    }
+    if ui.json {
+        let (op, error) = (
+            outcome.as_ref().ok().map(|r| r.op.as_str()),
+            outcome.as_ref().err().map(|e| e.to_string()),
+        );
+        let (blocks, bytes) = (progress.blocks, progress.bytes);
+        return ui.notice(json!({
+            "time": time, "peer": peer, "op": op, "blocks": blocks, "bytes": bytes, "seconds": seconds, "names": names, "error": error,
+        }));
+    }
+    let result = match outcome {
+        Ok(report) => names
+            .iter()
+            .fold(report.op.to_string(), |text, (status, n)| format!("{text}, {n} {status}")),
+        Err(error) => format!("failed: {error}"),
+    };
+    ui.notice(format_args!(
+        "{time} {peer} {} in {seconds:.2} s: {result}",
+        ui::amount(progress.blocks, progress.bytes)
+    ));
+}

@@ -1,0 +1,208 @@
+//! `pull` and `push`.
+
+use std::time::Instant;
+
+use dagsync::{
+    Change, Conflict, Mirror, Name, Path, Pattern, Report, Selection, Session, Status, Target,
+};
+use serde_json::json;
+
+use crate::failure::Failure;
+use crate::link::{Access, LinkArgs};
+use crate::remote::Remote;
+use crate::ui::{self, Ui, quoted};
+use crate::{Context, Exit, Outcome, args};
+
+#[derive(clap::Args)]
+pub(crate) struct Pull {
+    #[command(flatten)]
+    common: Common,
+    /// Fetch one name or CID under this local name
+    #[arg(long = "as", value_name = "NAME", conflicts_with = "mirror")]
+    local_name: Option<Name>,
+    /// Fetch only what this path leads to; / is the tree without its history
+    #[arg(long, requires = "local_name", value_parser = args::path)]
+    path: Option<Path>,
+    /// Trust nothing local: hash it all, and fetch what is damaged or absent
+    #[arg(long, conflicts_with = "dry_run")]
+    repair: bool,
+    #[command(flatten)]
+    link: LinkArgs,
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Push {
+    #[command(flatten)]
+    common: Common,
+    #[command(flatten)]
+    link: LinkArgs,
+}
+
+#[derive(clap::Args)]
+struct Common {
+    /// A store's path, tcp://HOST:PORT, unix:PATH, ssh://[USER@]HOST[:PORT]/PATH or HOST:PATH
+    #[arg(value_parser = Remote::parser())]
+    remote: Remote,
+    /// Names, or prefixes followed by *; the default is every name
+    #[arg(value_name = "PATTERN")]
+    patterns: Vec<Pattern>,
+    /// Move names even if that is not a fast-forward
+    #[arg(long)]
+    force: bool,
+    /// Also delete the selected names that the source lacks
+    #[arg(long)]
+    mirror: bool,
+    /// Let --mirror delete all that a wildcard matches
+    #[arg(long, requires = "mirror")]
+    allow_empty: bool,
+    /// Show what would change, and change nothing
+    #[arg(long, short = 'n')]
+    dry_run: bool,
+}
+
+impl Pull {
+    pub(crate) fn run(self, context: &Context) -> Outcome {
+        let (common, start) = (&self.common, Instant::now());
+        let targets: Vec<_> =
+            common.patterns.iter().filter_map(|p| p.as_str().parse::<Target>().ok()).collect();
+        let options = match (&self.local_name, &targets[..]) {
+            (Some(name), [target]) => {
+                dagsync::Pull::nothing().fetch(name.clone(), target.clone(), self.path.clone())
+            }
+            (Some(_), _) => return Err(Failure::usage("--as takes exactly one name or CID")),
+            (None, _) => dagsync::Pull::names(common.selection()),
+        };
+        let options = options
+            .force(common.force())
+            .mirror(common.mirror())
+            .repair(self.repair)
+            .dry_run(common.dry_run);
+
+        let store = context.store.open_or_defer()?;
+        let pulled = self.link.run(
+            &common.remote,
+            Access::Read,
+            Session::pull(options),
+            &store,
+            &context.ui,
+        );
+        let report = pulled.map_err(|failure| match (&self.local_name, &targets[..]) {
+            (None, [Target::Cid(_)]) => failure.hint("a CID is fetched with --as NAME"),
+            _ => failure,
+        })?;
+        if !common.dry_run {
+            store.created()?;
+        }
+        common.show(&context.ui, "received", &report, start, |change| {
+            let why = match change.status {
+                Status::Conflict(Conflict::Ahead) => "this store is ahead of the remote",
+                Status::Conflict(Conflict::Unordered) => {
+                    "the two targets differ and are not both revisions"
+                }
+                Status::Conflict(_) => "this store and the remote have diverged",
+                _ => return "kept, because another name was refused or it moved meanwhile".into(),
+            };
+            match self.local_name {
+                Some(_) => format!(
+                    "not moved, because {why}; pick another name, or overwrite it with --force"
+                ),
+                None => format!("not moved, because {why}; {}", common.ways_out(&change.name)),
+            }
+        })
+    }
+}
+
+impl Push {
+    pub(crate) fn run(self, context: &Context) -> Outcome {
+        let (common, start) = (&self.common, Instant::now());
+        let options = dagsync::Push::names(common.selection()).force(common.force());
+        let session = Session::push(options.mirror(common.mirror()).dry_run(common.dry_run));
+
+        let store = context.store.open()?;
+        let hash = store.hash()?.unwrap_or_default();
+        let access = if common.dry_run { Access::Preview(hash) } else { Access::Write(hash) };
+        let report = self.link.run(&common.remote, access, session, &store, &context.ui)?;
+        common.show(&context.ui, "sent", &report, start, |change| {
+            let why = match change.status {
+                Status::Conflict(Conflict::Ahead) => "the remote is ahead of this store",
+                Status::Conflict(Conflict::Diverged) => "this store and the remote have diverged",
+                Status::Conflict(_) => "the remote's target is not in the history of ours",
+                Status::Kept => return "kept, because the server does not allow deletion or another name was refused".into(),
+                _ if common.force => return "denied, because the server does not expose it or does not allow force".into(),
+                _ => return "denied, because the server does not expose it".into(),
+            };
+            format!("not moved, because {why}; {}", common.ways_out(&change.name))
+        })
+    }
+}
+
+impl Common {
+    fn selection(&self) -> Selection {
+        if self.patterns.is_empty() {
+            Selection::all()
+        } else {
+            self.patterns.iter().cloned().collect()
+        }
+    }
+
+    fn force(&self) -> Selection {
+        if self.force { Selection::all() } else { Selection::none() }
+    }
+
+    fn mirror(&self) -> Mirror {
+        match (self.mirror, self.allow_empty) {
+            (false, _) => Mirror::Off,
+            (true, false) => Mirror::On,
+            (true, true) => Mirror::AllowEmpty,
+        }
+    }
+
+    fn ways_out(&self, name: &Name) -> String {
+        let (remote, theirs) = (quoted(&self.remote), quoted(format_args!("{name}.theirs")));
+        format!(
+            "fetch theirs with `dagsync pull {remote} {} --as {theirs}`, or overwrite with --force",
+            quoted(name)
+        )
+    }
+
+    fn show(
+        &self,
+        ui: &Ui,
+        verb: &str,
+        report: &Report,
+        start: Instant,
+        explain: impl Fn(&Change) -> String,
+    ) -> Result<Exit, Failure> {
+        let (moved, seconds) = (&report.progress, start.elapsed().as_secs_f64());
+        let document = || {
+            json!({
+                "changes": ui::changes_json(&report.changes),
+                "dry_run": self.dry_run,
+                "blocks": moved.blocks,
+                "bytes": moved.bytes,
+                "wire_sent": moved.written,
+                "wire_received": moved.read,
+                "rounds": moved.rounds,
+                "repair_rounds": moved.repair_rounds,
+                "seconds": seconds,
+            })
+        };
+        ui.summary(document, |out| {
+            let changed =
+                || report.changes.iter().filter(|change| change.status != Status::Unchanged);
+            ui::write_changes(out, changed())?;
+            match (changed().next(), moved.blocks) {
+                (None, 0) => {
+                    writeln!(out, "up to date ({})", ui::count(report.changes.len() as u64, "name"))
+                }
+                _ if self.dry_run => writeln!(out, "this was a dry run, and nothing has changed"),
+                _ => writeln!(
+                    out,
+                    "{verb} {} in {seconds:.2} s",
+                    ui::amount(moved.blocks, moved.bytes)
+                ),
+            }
+        })?;
+        Ok(super::refusals(ui, &report.changes, explain))
+    }
+}

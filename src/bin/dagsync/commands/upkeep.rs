@@ -1,0 +1,105 @@
+//! `init`, `verify` and `gc`.
+
+use std::io;
+use std::time::Duration;
+
+use dagsync::durable::{self, Collected};
+use dagsync::{Config, Error, HashFn, blocking, job};
+use indicatif::HumanBytes;
+use serde_json::json;
+
+use crate::failure::Failure;
+use crate::{Context, Exit, Outcome, args, ui};
+
+#[derive(clap::Args)]
+pub(crate) struct Init {
+    /// sha2-256 (the default), sha2-512, blake3 or blake2b-256
+    #[arg(long, value_parser = args::hash)]
+    hash: Option<HashFn>,
+}
+
+impl Init {
+    pub(crate) fn run(self, Context { store, ui }: &Context) -> Outcome {
+        let created = store.find()?.is_none();
+        let hash = store.open_or_create(self.hash.unwrap_or_default())?.hash()?.unwrap_or_default();
+        if self.hash.is_some_and(|wanted| wanted != hash) {
+            return Err(Failure::new(format_args!(
+                "there is a store at {store} already, and it uses {hash}"
+            )));
+        }
+        let verb = if created { "created" } else { "there is already" };
+        ui.summary(
+            || json!({ "store": store.to_string(), "hash": hash.name(), "created": created }),
+            |out| writeln!(out, "{verb} a {hash} store at {store}"),
+        )?;
+        Ok(Exit::Done)
+    }
+}
+
+pub(crate) fn verify(Context { store, ui }: &Context) -> Outcome {
+    let found = blocking::run_with(
+        &mut job::verify(Config::default()),
+        io::empty(),
+        &store.open()?,
+        ui.progress(None),
+    )?;
+    let (blocks, bytes) = (found.progress.checked_blocks, found.progress.checked_bytes);
+    let (damaged, missing, affected) = (&found.damaged, &found.missing, &found.affected);
+    let document = || {
+        json!({
+            "ok": found.is_ok(), "blocks": blocks, "bytes": bytes, "names": found.names,
+            "damaged": ui::texts(damaged), "missing": ui::texts(missing), "affected": ui::texts(affected),
+        })
+    };
+    if found.is_ok() {
+        let names = ui::count(found.names as u64, "name");
+        ui.summary(document, |out| {
+            writeln!(out, "verified {} and {names}", ui::amount(blocks, bytes))
+        })?;
+        return Ok(Exit::Done);
+    }
+    ui.listing(document, |out| {
+        damaged.iter().try_for_each(|cid| writeln!(out, "damaged\t{cid}"))?;
+        missing.iter().try_for_each(|cid| writeln!(out, "missing\t{cid}"))?;
+        affected.iter().try_for_each(|name| writeln!(out, "affected\t{name}"))
+    })?;
+    if !ui.json {
+        let bad = ui::count((damaged.len() + missing.len()) as u64, "bad block");
+        ui.notice(match affected.is_empty() {
+            true => format!("error: found {bad} that no name reaches; `dagsync gc` removes such blocks"),
+            false => format!("error: found {bad}; `dagsync pull REMOTE --repair` mends the store from a good copy"),
+        });
+    }
+    Ok(Exit::Failed)
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Gc {
+    /// Keep only what names reach, which also empties the reflog
+    #[arg(long)]
+    now: bool,
+    /// How long orphans and former targets stay [default: 14d]
+    #[arg(long, value_name = "TIME", conflicts_with = "now", value_parser = args::duration)]
+    grace: Option<Duration>,
+}
+
+impl Gc {
+    pub(crate) fn run(self, Context { store, ui }: &Context) -> Outcome {
+        let mut options = if self.now { durable::Gc::now() } else { durable::Gc::default() };
+        options.grace = self.grace.unwrap_or(options.grace);
+        let Collected { kept_blocks, removed_blocks, freed_bytes, .. } =
+            store.open()?.gc(&options).map_err(|error| match error {
+                Error::Incomplete { .. } => Failure::from(error)
+                    .about("nothing was deleted")
+                    .hint("`dagsync verify` says more"),
+                Error::Store(_) => error.into(),
+                _ => Failure::from(error).about("nothing was deleted"),
+            })?;
+        let (removed, kept) = (ui::count(removed_blocks, "block"), ui::count(kept_blocks, "block"));
+        ui.summary(
+            || json!({ "kept_blocks": kept_blocks, "removed_blocks": removed_blocks, "freed_bytes": freed_bytes }),
+            |out| writeln!(out, "removed {removed}, freed {}, and kept {kept}", HumanBytes(freed_bytes)),
+        )?;
+        Ok(Exit::Done)
+    }
+}

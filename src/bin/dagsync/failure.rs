@@ -1,0 +1,94 @@
+//! Errors as people see them: one sentence with the cause and, where there is one, the remedy.
+
+use std::fmt::Display;
+use std::process::ExitCode;
+
+use dagsync::disk::DiskError;
+use dagsync::error::Denied;
+use dagsync::{Code, Error, StoreError};
+use serde_json::json;
+
+use crate::ui::Ui;
+
+pub(crate) struct Failure {
+    message: String,
+    /// A protocol code, `CUT`, `USAGE` or `FAILED`.
+    code: &'static str,
+}
+
+impl Failure {
+    pub(crate) fn new(message: impl Display) -> Self {
+        Self { message: message.to_string(), code: "FAILED" }
+    }
+
+    pub(crate) fn usage(message: impl Display) -> Self {
+        Self { code: "USAGE", ..Self::new(message) }
+    }
+
+    /// Says what the failure is about.
+    pub(crate) fn about(self, subject: impl Display) -> Self {
+        Self { message: format!("{subject}: {}", self.message), ..self }
+    }
+
+    /// Adds what to do about it.
+    pub(crate) fn hint(self, remedy: impl Display) -> Self {
+        Self { message: format!("{}; {remedy}", self.message), ..self }
+    }
+
+    pub(crate) fn report(self, ui: &Ui) -> ExitCode {
+        ui.error(&self.message, json!({ "error": { "code": self.code, "message": self.message } }));
+        ExitCode::from(if self.code == "USAGE" { 2 } else { 1 })
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let code = match &error {
+            Error::Store(error) => return error.clone().into(),
+            Error::Peer { code, .. } => code.as_str(),
+            other => other.code().map_or("CUT", Code::as_str),
+        };
+        let failure = Self { message: error.to_string(), code };
+        match error {
+            Error::Damaged(_) => failure.hint("`dagsync pull REMOTE --repair` mends it"),
+            Error::Denied(Denied::EmptyMirror(_)) => {
+                failure.hint("pass --allow-empty if you mean it")
+            }
+            Error::Peer { code: Code::Denied, .. } => {
+                failure.hint("it needs `dagsync serve --allow push`")
+            }
+            _ => failure,
+        }
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        let failure = Self { message: error.to_string(), code: Code::Internal.as_str() };
+        match error.downcast_ref() {
+            Some(DiskError::NotAStore(_)) => {
+                failure.hint("check the path, or create one with `dagsync init`")
+            }
+            Some(DiskError::Busy(_)) => failure.hint("try again when it is idle"),
+            Some(DiskError::NewerFormat(..)) => failure.hint("upgrade dagsync"),
+            _ => failure,
+        }
+    }
+}
+
+impl From<DiskError> for Failure {
+    fn from(error: DiskError) -> Self {
+        StoreError::from(error).into()
+    }
+}
+
+/// Says what was being done when a call to the system failed.
+pub(crate) trait Doing<T> {
+    fn doing(self, what: impl Display) -> Result<T, Failure>;
+}
+
+impl<T> Doing<T> for std::io::Result<T> {
+    fn doing(self, what: impl Display) -> Result<T, Failure> {
+        self.map_err(|error| Failure::new(error).about(format_args!("cannot {what}")))
+    }
+}

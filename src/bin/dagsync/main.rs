@@ -1,0 +1,58 @@
+//! The `dagsync` command: arguments, remotes and display. The library does the work.
+
+#![forbid(unsafe_code)]
+
+mod args;
+mod commands;
+mod failure;
+mod link;
+mod remote;
+mod stdio;
+mod stores;
+mod ui;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use args::Args;
+use failure::Failure;
+use stores::Location;
+use ui::Ui;
+
+/// What every command is given.
+struct Context {
+    store: Location,
+    ui: Ui,
+}
+
+/// How a command ends when it has printed its result.
+#[derive(Clone, Copy)]
+enum Exit {
+    Done = 0,
+    /// It found a fault, and has said which.
+    Failed = 1,
+    /// It finished, but some name was refused.
+    Refused = 3,
+}
+
+type Outcome = Result<Exit, Failure>;
+
+fn main() -> ExitCode {
+    let args = match Args::try_parse() {
+        Ok(args) => args,
+        Err(error) if error.use_stderr() && std::env::args_os().any(|arg| arg == "--json") => {
+            let text = error.to_string();
+            let lines = text.lines().take_while(|line| !line.is_empty()).map(str::trim);
+            let sentence = lines.collect::<Vec<_>>().join(" ");
+            return Failure::usage(sentence.trim_start_matches("error: "))
+                .report(&Ui::new(true, false));
+        }
+        Err(error) => error.exit(),
+    };
+    let context = Context { store: args.store, ui: Ui::new(args.json, args.quiet) };
+    match args.command.run(&context) {
+        Ok(exit) => ExitCode::from(exit as u8),
+        Err(failure) => failure.report(&context.ui),
+    }
+}

@@ -1,0 +1,117 @@
+//! Where a store is, and opening or creating it.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+
+use dagsync::disk::{DiskError, DiskStore};
+use dagsync::durable::Durable;
+use dagsync::store::{Lease, Mark};
+use dagsync::{
+    Block, Bytes, Cid, HashFn, MemoryStore, Multihash, Name, Selection, Store, StoreResult, Swap,
+    Swapped,
+};
+
+/// A store that this process opens itself.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Location {
+    Disk(PathBuf),
+}
+
+impl Location {
+    pub(crate) fn parse(text: OsString) -> Result<Self, String> {
+        match text.to_string_lossy().split_once("://") {
+            _ if text.is_empty() => Err("a store's path cannot be empty".into()),
+            Some((scheme, _)) if !scheme.contains('/') => {
+                Err(format!("{scheme:?} is not a known kind of store"))
+            }
+            _ => Ok(Self::Disk(text.into())),
+        }
+    }
+
+    pub(crate) fn open(&self) -> StoreResult<Box<dyn Durable>> {
+        match self {
+            Self::Disk(path) => Ok(Box::new(DiskStore::open(path)?)),
+        }
+    }
+
+    /// `None` if there is no store there.
+    pub(crate) fn find(&self) -> StoreResult<Option<Box<dyn Durable>>> {
+        match self.open() {
+            Err(error) if matches!(error.downcast_ref(), Some(DiskError::NotAStore(_))) => Ok(None),
+            opened => opened.map(Some),
+        }
+    }
+
+    /// A new store uses `hash`.
+    pub(crate) fn open_or_create(&self, hash: HashFn) -> StoreResult<Box<dyn Durable>> {
+        match self {
+            Self::Disk(path) => Ok(Box::new(DiskStore::open_or_create(path, hash)?)),
+        }
+    }
+
+    /// The store, for a command that creates it if need be.
+    pub(crate) fn open_or_defer(&self) -> StoreResult<Deferred> {
+        let store =
+            self.find()?.map_or_else(OnceLock::new, |store| OnceLock::from((store, Lease::none())));
+        Ok(Deferred { location: self.clone(), store, stand_in: MemoryStore::with_hash(None) })
+    }
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Disk(path) => path.display().fmt(f),
+        }
+    }
+}
+
+/// A store that is created only when something is about to be written. So it takes the hash
+/// function of its data, and a command that fails early leaves nothing behind.
+pub(crate) struct Deferred {
+    location: Location,
+    store: OnceLock<(Box<dyn Durable>, Lease)>,
+    stand_in: MemoryStore,
+}
+
+impl Deferred {
+    pub(crate) fn created(&self) -> StoreResult<&dyn Store> {
+        if self.store.get().is_none() {
+            let hash = self.stand_in.hash()?.unwrap_or_default();
+            let store = self.location.open_or_create(hash)?;
+            let lease = store.begin(hash)?;
+            _ = self.store.set((store, lease));
+        }
+        self.current()
+    }
+
+    fn current(&self) -> StoreResult<&dyn Store> {
+        Ok(self.store.get().map_or(&self.stand_in, |(store, _)| store))
+    }
+}
+
+macro_rules! forward {
+    ($($to:ident: $name:ident($($arg:ident: $type:ty),*) -> $answer:ty;)*) => {
+        $(fn $name(&self $(, $arg: $type)*) -> StoreResult<$answer> { self.$to()?.$name($($arg),*) })*
+    };
+}
+
+impl Store for Deferred {
+    forward! {
+        created: intend(names: &[Name]) -> ();
+        created: put(blocks: &[Block]) -> ();
+        created: bind(swaps: &[Swap]) -> Vec<Swapped>;
+        current: has(keys: &[Multihash]) -> Vec<bool>;
+        current: get(keys: &[Multihash], budget: usize) -> Vec<Option<Bytes>>;
+        current: names() -> Vec<(Name, Cid)>;
+        current: hash() -> Option<HashFn>;
+        current: begin(hash: HashFn) -> Lease;
+        current: end() -> ();
+        current: orphans() -> Vec<Multihash>;
+        current: keys() -> Option<Vec<Multihash>>;
+        current: discard(keys: &[Multihash]) -> ();
+        current: marks(roots: &[Cid], scope: &Selection) -> Vec<Option<Mark>>;
+        current: newer(keys: &[Multihash], mark: Mark) -> Vec<bool>;
+    }
+}

@@ -1,0 +1,189 @@
+//! Results on stdout, and progress and errors on stderr.
+
+use std::fmt::{Display, Write as _};
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::ops::ControlFlow;
+use std::time::Duration;
+
+use dagsync::{Change, Conflict, Progress, Stage, Status};
+use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::{Value, json};
+
+use crate::failure::{Doing, Failure};
+
+pub(crate) struct Ui {
+    pub(crate) json: bool,
+    pub(crate) quiet: bool,
+}
+
+impl Ui {
+    pub(crate) fn new(json: bool, quiet: bool) -> Self {
+        Self { json, quiet }
+    }
+
+    /// Prints what was asked for, as text or JSON.
+    pub(crate) fn listing(
+        &self,
+        json: impl FnOnce() -> Value,
+        text: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<(), Failure> {
+        let mut out = BufWriter::new(io::stdout().lock());
+        let written = if self.json { writeln!(out, "{}", inert(json())) } else { text(&mut out) };
+        match written.and_then(|()| out.flush()) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            other => other.doing("write the output"),
+        }
+    }
+
+    /// Prints what was done, unless `--quiet` asks for no text.
+    pub(crate) fn summary(
+        &self,
+        json: impl FnOnce() -> Value,
+        text: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<(), Failure> {
+        self.listing(json, |out| if self.quiet { Ok(()) } else { text(out) })
+    }
+
+    /// Writes one line to stderr, whole even when threads race.
+    pub(crate) fn notice(&self, line: impl Display) {
+        _ = io::stderr().write_all(format!("{}\n", inert(line)).as_bytes());
+    }
+
+    pub(crate) fn error(&self, message: &str, document: Value) {
+        match self.json {
+            true => _ = self.listing(|| document, |_| Ok(())),
+            false => self.notice(format_args!("error: {message}")),
+        }
+    }
+
+    /// A bar on the terminal, if there is one. It fills up if `total` bytes are known.
+    pub(crate) fn bar(&self, total: Option<u64>) -> ProgressBar {
+        if self.quiet || !io::stderr().is_terminal() {
+            return ProgressBar::hidden();
+        }
+        let (bar, template) = match total {
+            Some(total) => (
+                ProgressBar::new(total),
+                "{bar:24} {bytes}/{total_bytes} at {bytes_per_sec}, {wide_msg}",
+            ),
+            None => (ProgressBar::no_length(), "{spinner} {bytes} at {bytes_per_sec}, {wide_msg}"),
+        };
+        let style = ProgressStyle::with_template(template).expect("the templates are valid");
+        let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
+        bar.enable_steady_tick(Duration::from_millis(100));
+        bar
+    }
+
+    /// A callback that shows a machine's progress until it is dropped.
+    pub(crate) fn progress(
+        &self,
+        total: Option<u64>,
+    ) -> impl FnMut(&Progress) -> ControlFlow<()> + use<> {
+        let bar = self.bar(total);
+        let visible = !bar.is_hidden();
+        let mut shown = (Stage::Binding, 0);
+        move |progress| {
+            let blocks = progress.blocks + progress.checked_blocks;
+            if visible {
+                bar.set_position(if total.is_some() {
+                    progress.read
+                } else {
+                    progress.bytes + progress.checked_bytes
+                });
+            }
+            if visible
+                && std::mem::replace(&mut shown, (progress.stage, blocks))
+                    != (progress.stage, blocks)
+            {
+                bar.set_message(format!("{}: {}", count(blocks, "block"), progress.stage));
+            }
+            ControlFlow::Continue(())
+        }
+    }
+}
+
+/// The text with every control character spelled out, in a way that also keeps JSON valid.
+pub(crate) fn inert(text: impl Display) -> String {
+    let text = text.to_string();
+    if !text.contains(char::is_control) {
+        return text;
+    }
+    text.chars().fold(String::new(), |mut inert, c| {
+        _ = if c.is_control() { write!(inert, "\\u{:04x}", c as u32) } else { inert.write_char(c) };
+        inert
+    })
+}
+
+/// A JSON list of each item's text.
+pub(crate) fn texts(items: &[impl ToString]) -> Value {
+    items.iter().map(ToString::to_string).collect()
+}
+
+/// "1 block", "1,000 blocks".
+pub(crate) fn count(n: u64, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(n), if n == 1 { "" } else { "s" })
+}
+
+/// "12 blocks (3.00 MiB)".
+pub(crate) fn amount(blocks: u64, bytes: u64) -> String {
+    format!("{} ({})", count(blocks, "block"), HumanBytes(bytes))
+}
+
+/// Unix seconds, in UTC.
+pub(crate) fn time(seconds: u64) -> String {
+    let time =
+        i64::try_from(seconds).ok().and_then(|seconds| jiff::Timestamp::from_second(seconds).ok());
+    time.map_or_else(|| seconds.to_string(), |time| time.to_string())
+}
+
+/// A word as a shell takes it, for the commands that messages suggest.
+pub(crate) fn quoted(word: impl Display) -> String {
+    let word = word.to_string();
+    shlex::try_quote(&word).map_or_else(|_| word.clone(), String::from)
+}
+
+pub(crate) fn status_word(status: Status) -> &'static str {
+    match status {
+        Status::Unchanged => "unchanged",
+        Status::Created => "created",
+        Status::FastForward => "fast-forward",
+        Status::Forced => "forced",
+        Status::Deleted => "deleted",
+        Status::Conflict(_) => "conflict",
+        Status::Denied => "denied",
+        Status::Kept => "kept",
+        _ => "updated",
+    }
+}
+
+pub(crate) fn changes_json(changes: &[Change]) -> Value {
+    let change = |change: &Change| {
+        let conflict = match change.status {
+            Status::Conflict(Conflict::Ahead) => Some("ahead"),
+            Status::Conflict(Conflict::Diverged) => Some("diverged"),
+            Status::Conflict(Conflict::Unordered) => Some("unordered"),
+            _ => None,
+        };
+        json!({
+            "name": change.name.as_str(),
+            "status": status_word(change.status),
+            "old": change.old.map(|cid| cid.to_string()),
+            "new": change.new.map(|cid| cid.to_string()),
+            "conflict": conflict,
+        })
+    };
+    changes.iter().map(change).collect()
+}
+
+/// One line for each change: its status, its name, and the target that it took or lost.
+pub(crate) fn write_changes<'a>(
+    out: &mut dyn Write,
+    changes: impl IntoIterator<Item = &'a Change>,
+) -> io::Result<()> {
+    changes.into_iter().try_for_each(|Change { name, old, new, status, .. }| {
+        let target = if *status == Status::Deleted { old } else { new };
+        let target =
+            target.filter(|_| status.is_ok()).map(|cid| format!("  {cid}")).unwrap_or_default();
+        writeln!(out, "{:<12}  {name}{target}", status_word(*status))
+    })
+}

@@ -1,0 +1,181 @@
+//! Garbage collection: mark, copy what stays out of wasteful segments, swap, and sweep.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+
+use bytes::Bytes;
+
+use super::appender::Appender;
+use super::dir::{self, Access, Lock};
+use super::error::{At, DiskError, Result};
+use super::shared::{Shared, lock};
+use super::{DiskStore, view};
+use crate::durable::{Collected, Gc};
+use crate::error::Error;
+use crate::format::car;
+use crate::job::{self, Reachable};
+use crate::machine::Output;
+use crate::segment::index::{Entry, Layout};
+use crate::segment::{self, Builder, Census, FileId, Location, Segment};
+
+pub(super) fn collect(store: &DiskStore, options: &Gc) -> Result<Collected, Error> {
+    let shared = &store.shared;
+    shared.catalog.check_writable()?;
+    let _alone = Lock::attempt(&shared.dir.data, Access::Exclusive)?;
+    let _alone = _alone.ok_or_else(|| DiskError::Busy(shared.dir.root.clone()))?;
+    lock(&store.handle.writer).publish()?;
+    shared.adopt()?;
+
+    let spares = options.spares();
+    let (names, log) = shared.catalog.read(|catalog| Ok((catalog.names()?, catalog.log()?)))?;
+    let recent = log.into_iter().filter(|moved| spares(moved.time));
+    let former = recent.flat_map(|moved| moved.old.into_iter().chain(moved.new)).collect();
+    let roots = names.into_iter().map(|(_, target)| target).collect();
+    let marking = job::reachable(roots, former, options.config.clone());
+    let live = crate::blocking::local(marking, &DiskStore::new(shared.clone(), true))?;
+
+    // Sweeping also clears away the copies of a compaction that failed, perhaps on a full disk.
+    let collected = compact(shared, &live, spares);
+    sweep(shared)?;
+    Ok(collected?)
+}
+
+fn compact(
+    shared: &Shared,
+    live: &Reachable,
+    spares: impl Fn(u64) -> bool + Copy,
+) -> Result<Collected> {
+    // Listing the segments first means that every entry of a listed segment is in the view.
+    let segments = shared.catalog.read(|catalog| catalog.segments())?;
+    let view = shared.view()?;
+    let mut census = Census::new(&segments, spares);
+    let (mut collected, mut kept) = (Collected::default(), Vec::new());
+    for entry in view.merged(|_| true) {
+        match census.keeps(&entry, live.has_block(&shared.hash.wrap(entry.digest))) {
+            true => kept.push(entry),
+            false => collected.removed_blocks += 1,
+        }
+    }
+    collected.kept_blocks = kept.len() as u64;
+
+    let retired = census.retired();
+    let written = relocate(shared, &retired, &mut kept)?;
+    let index = view::write_index(&shared.dir, Layout::of(shared.hash), kept.into_iter())?;
+    let expired: HashSet<_> =
+        segments.iter().filter(|s| !spares(s.time)).chain(&retired).map(|s| s.id).collect();
+    // The marks go in the very transaction that makes the blocks under them disappear.
+    shared.replace_indexes(&view.listings(), index, |catalog| {
+        catalog.retain_marks(|root| live.has_node(root))?;
+        catalog.retain_log(|moved| spares(moved.time))?;
+        catalog.clear_discards(&view.discards)?;
+        catalog.claim_orphans(|id, _| expired.contains(&id))?;
+        retired.iter().try_for_each(|segment| catalog.remove_segment(segment.id))?;
+        written.iter().try_for_each(|segment| catalog.add_segment(segment))
+    })?;
+
+    let total = |segments: &[Segment]| segments.iter().map(|segment| segment.len).sum::<u64>();
+    Ok(Collected { freed_bytes: total(&retired).saturating_sub(total(&written)), ..collected })
+}
+
+/// Copies the entries that lie in `retired` to new segments, in their old order.
+fn relocate(shared: &Shared, retired: &[Segment], kept: &mut [Entry<'_>]) -> Result<Vec<Segment>> {
+    let ranks: HashMap<_, _> =
+        retired.iter().enumerate().map(|(rank, segment)| (segment.id, rank)).collect();
+    let mut moving: Vec<_> =
+        kept.iter_mut().filter(|entry| ranks.contains_key(&entry.location.segment)).collect();
+    moving.sort_by_cached_key(|entry| (ranks[&entry.location.segment], entry.location.offset));
+
+    let (mut written, mut rest) = (Vec::new(), &mut moving[..]);
+    while !rest.is_empty() {
+        let mut copy = Destination::create(shared)?;
+        while !rest.is_empty() && !Builder::is_full_at(copy.segment.len) {
+            let batch =
+                segment::within_budget(rest.iter().map(|entry| Some(entry.location)), 4 << 20);
+            let (entries, later) = rest.split_at_mut(batch.len());
+            copy.append(&batch, entries)?;
+            let times =
+                batch.iter().flatten().map(|location| retired[ranks[&location.segment]].time);
+            copy.segment.time = times.fold(copy.segment.time, u64::max);
+            rest = later;
+        }
+        written.push(copy.finish()?);
+    }
+    Ok(written)
+}
+
+/// A segment that gc is filling. It is as old as the youngest of its sources.
+struct Destination<'a> {
+    shared: &'a Shared,
+    segment: Segment,
+    appender: Appender,
+}
+
+impl<'a> Destination<'a> {
+    fn create(shared: &'a Shared) -> Result<Self> {
+        let segment = Segment { id: FileId::random(), time: 0, len: 0 };
+        let path = shared.dir.segment(segment.id);
+        let mut this = Self {
+            shared,
+            segment,
+            appender: Appender::new(File::create_new(&path).at("create", &path)?),
+        };
+        let mut header = Output::default();
+        this.push(&mut header, car::header(&[]).into());
+        this.appender.append(header).at("write", &path).map(|()| this)
+    }
+
+    fn append(&mut self, from: &[Option<Location>], entries: &mut [&mut Entry<'_>]) -> Result<()> {
+        let mut sections = vec![None; from.len()];
+        for span in segment::spans(from, 4 << 10) {
+            span.fill_with(&self.shared.read(&span)?, &mut sections, |section| section);
+        }
+        let mut out = Output::default();
+        for (entry, section) in entries.iter_mut().zip(sections) {
+            let short = crate::error::Malformed("it is shorter than its index says");
+            let section = section.ok_or_else(|| {
+                DiskError::Damaged(self.shared.dir.segment(entry.location.segment), short)
+            })?;
+            entry.location = Location {
+                segment: self.segment.id,
+                offset: self.segment.len as u32,
+                ..entry.location
+            };
+            self.push(&mut out, section);
+        }
+        self.appender.append(out).at("write", &self.shared.dir.segment(self.segment.id))
+    }
+
+    fn push(&mut self, out: &mut Output, bytes: Bytes) {
+        self.segment.len += bytes.len() as u64;
+        out.push(|_| {}, bytes);
+    }
+
+    fn finish(mut self) -> Result<Segment> {
+        self.appender
+            .flush()
+            .and_then(File::sync_data)
+            .at("write", &self.shared.dir.segment(self.segment.id))?;
+        Ok(self.segment)
+    }
+}
+
+/// Deletes every file that neither the catalog nor a writer knows.
+fn sweep(shared: &Shared) -> Result<()> {
+    // A file gets its marker first and loses it last, so in this order none is missed.
+    let files = dir::list(&shared.dir.data)?;
+    let marked: HashSet<_> =
+        dir::list(&shared.dir.incoming)?.into_iter().map(|(id, _)| id).collect();
+    let (segments, unused_indexes) = shared.catalog.read(|catalog| {
+        Ok((catalog.segments()?, catalog.unused(files.iter().map(|&(id, _)| id).collect())?))
+    })?;
+    let segments: HashSet<_> = segments.into_iter().map(|segment| segment.id).collect();
+    let unused_indexes: HashSet<_> = unused_indexes.into_iter().collect();
+    for (id, path) in files.into_iter().filter(|(id, _)| !marked.contains(id)) {
+        let dead_segment = path == shared.dir.segment(id) && !segments.contains(&id);
+        if dead_segment || path == shared.dir.index(id) && unused_indexes.contains(&id) {
+            dir::retire(&path);
+        }
+    }
+    // This process's own open files and maps would keep the space taken.
+    shared.view().map(|_| ())
+}

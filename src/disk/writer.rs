@@ -1,0 +1,143 @@
+//! The writing side of one handle.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use super::dir;
+use super::incoming::{Incoming, Sealed};
+use super::shared::Shared;
+use crate::durable::unix_time;
+use crate::error::StoreError;
+use crate::format::{Block, Multihash, Name};
+use crate::segment::{FileId, Location};
+use crate::store::{StoreResult, Swap, Swapped};
+
+pub(super) struct Writer {
+    shared: Arc<Shared>,
+    incoming: Option<Incoming>,
+    /// Some of the names that the blocks are meant for, one on each line.
+    intent: String,
+    /// Segments that this writer has published and no binding has claimed.
+    unclaimed: Vec<FileId>,
+    /// A failed write loses puts that were answered, so it fails all who might rely on them.
+    failure: Option<StoreError>,
+}
+
+impl Writer {
+    /// Orphans are a guess, and any one of the names settles it.
+    const INTENT_NAMES: usize = 64;
+
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, incoming: None, intent: String::new(), unclaimed: Vec::new(), failure: None }
+    }
+
+    /// Starts afresh after a failure, once no session remembers the puts that it lost.
+    pub(super) fn recover(&mut self) {
+        self.failure = None;
+    }
+
+    pub(super) fn intend(&mut self, names: &[Name]) -> StoreResult<()> {
+        self.intent =
+            names.iter().take(Self::INTENT_NAMES).map(|name| format!("{name}\n")).collect();
+        self.guarded(|this| match &mut this.incoming {
+            Some(incoming) => Ok(incoming.intend(&this.shared.dir, &this.intent)?),
+            None => Ok(()),
+        })
+    }
+
+    pub(super) fn put(&mut self, blocks: &[Block]) -> StoreResult<()> {
+        self.shared.catalog.check_writable()?;
+        let (view, shared) = (self.shared.view()?, self.shared.clone());
+        self.guarded(|this| {
+            for block in blocks.iter().filter(|block| view.find(block.key().digest()).is_none()) {
+                let incoming = match &mut this.incoming {
+                    Some(incoming) => incoming,
+                    vacant => {
+                        vacant.insert(Incoming::create(&shared.dir, shared.hash, &this.intent)?)
+                    }
+                };
+                incoming.append(block)?;
+                if incoming.builder.is_full() {
+                    this.publish()?;
+                }
+            }
+            Ok(this.incoming.iter_mut().try_for_each(|incoming| incoming.write(&shared.dir))?)
+        })
+    }
+
+    /// Where those of `keys` lie that are not yet published. Empty if none can be.
+    pub(super) fn find(&self, keys: &[Multihash]) -> Vec<Option<Location>> {
+        let find = |incoming: &Incoming| {
+            keys.iter().map(|key| incoming.builder.find(key.digest())).collect()
+        };
+        self.incoming.as_ref().map(find).unwrap_or_default()
+    }
+
+    pub(super) fn unpublished(&self) -> impl Iterator<Item = Multihash> {
+        self.incoming.iter().flat_map(|incoming| incoming.builder.keys())
+    }
+
+    /// Makes the unpublished blocks readable from their file.
+    pub(super) fn flush(&mut self) -> StoreResult<()> {
+        self.guarded(|this| {
+            Ok(this.incoming.iter_mut().try_for_each(|i| i.flush(&this.shared.dir).map(|_| ()))?)
+        })
+    }
+
+    /// Makes the unpublished blocks durable and visible, as orphans.
+    pub(super) fn publish(&mut self) -> StoreResult<()> {
+        if self.incoming.is_none() {
+            return Ok(());
+        }
+        self.guarded(|this| {
+            let sealed = this.seal()?;
+            Ok(this.shared.commit(sealed, |_| Ok(()))?)
+        })
+    }
+
+    /// Publishes, and leaves the orphans to wait for their names.
+    pub(super) fn end(&mut self) -> StoreResult<()> {
+        let published = self.publish();
+        self.intent.clear();
+        self.unclaimed.clear();
+        published.and(self.failure.clone().map_or(Ok(()), Err))
+    }
+
+    pub(super) fn bind(&mut self, swaps: &[Swap]) -> StoreResult<Vec<Swapped>> {
+        self.shared.catalog.check_writable()?;
+        self.guarded(|this| {
+            let sealed = this.seal()?;
+            let (results, unused) = this.shared.commit(sealed, |catalog| {
+                let results = catalog.swap(swaps, unix_time())?;
+                let done = swaps
+                    .iter()
+                    .zip(&results)
+                    .filter(|(swap, result)| **result == Swapped::Done && swap.new.is_some());
+                let bound: HashSet<_> = done.map(|(swap, _)| swap.name.as_str()).collect();
+                let claimed = catalog.claim_orphans(|id, names| {
+                    !bound.is_empty() && this.unclaimed.contains(&id)
+                        || names.lines().any(|name| bound.contains(name))
+                })?;
+                this.unclaimed.retain(|id| !claimed.contains(id));
+                Ok((results, catalog.reader().unused(claimed)?))
+            })?;
+            unused.into_iter().for_each(|id| dir::retire(&this.shared.dir.index(id)));
+            Ok(results)
+        })
+    }
+
+    fn seal(&mut self) -> StoreResult<Option<Sealed>> {
+        let sealed =
+            self.incoming.take().map(|incoming| incoming.seal(&self.shared.dir)).transpose()?;
+        self.unclaimed.extend(sealed.as_ref().map(Sealed::id));
+        Ok(sealed)
+    }
+
+    fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> StoreResult<T>) -> StoreResult<T> {
+        if let Some(failure) = &self.failure {
+            return Err(failure.clone());
+        }
+        work(self)
+            .inspect_err(|failure| (self.incoming, self.failure) = (None, Some(failure.clone())))
+    }
+}

@@ -1,0 +1,135 @@
+//! One session over one connection, with timeouts and a clean close.
+
+use std::cell::Cell;
+use std::io::{self, IoSlice, Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use crate::blocking;
+use crate::error::Error;
+use crate::machine::{Progress, Stage};
+use crate::session::{Report, Session};
+use crate::store::Store;
+
+/// A stream whose calls can time out.
+pub trait Connection: Read + Write {
+    /// Makes each later read or write fail with `TimedOut` or `WouldBlock` after `timeout`.
+    fn set_timeout(&mut self, timeout: Option<Duration>) -> io::Result<()>;
+
+    /// Tells the peer that nothing more will be written.
+    fn close_write(&mut self) -> io::Result<()>;
+}
+
+impl Connection for TcpStream {
+    fn set_timeout(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        self.set_read_timeout(timeout).and(self.set_write_timeout(timeout))
+    }
+
+    fn close_write(&mut self) -> io::Result<()> {
+        self.shutdown(Shutdown::Write)
+    }
+}
+
+#[cfg(unix)]
+impl Connection for std::os::unix::net::UnixStream {
+    fn set_timeout(&mut self, timeout: Option<Duration>) -> io::Result<()> {
+        self.set_read_timeout(timeout).and(self.set_write_timeout(timeout))
+    }
+
+    fn close_write(&mut self) -> io::Result<()> {
+        self.shutdown(Shutdown::Write)
+    }
+}
+
+/// How long to wait for a peer. Nothing limits the time that a session takes in all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Timeouts {
+    /// For the whole of the peer's `hello`. The default is 10 seconds.
+    pub handshake: Option<Duration>,
+    /// For any one read or write after that. The default is 10 minutes, because a peer is silent
+    /// while it walks its store.
+    pub idle: Option<Duration>,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self { handshake: Some(Duration::from_secs(10)), idle: Some(Duration::from_secs(600)) }
+    }
+}
+
+/// Runs `session` like [`blocking::run_with`], within `timeouts`.
+///
+/// After sending an `error` it half-closes the connection and drains it for a moment, so that the
+/// peer gets to read it.
+pub fn run(
+    session: &mut Session,
+    connection: &mut (impl Connection + ?Sized),
+    store: &(impl Store + ?Sized),
+    timeouts: Timeouts,
+    mut on_progress: impl FnMut(&Progress) -> ControlFlow<()>,
+) -> Result<Report, Error> {
+    let greeted = Cell::new(false);
+    let deadline = timeouts.handshake.map(|timeout| Instant::now() + timeout);
+    let stream = Timed { connection, greeted: &greeted, deadline, idle: Some(timeouts.idle) };
+    let outcome = blocking::run_with(session, stream, store, |progress| {
+        greeted.set(progress.stage != Stage::Handshake);
+        on_progress(progress)
+    });
+    if outcome.as_ref().is_err_and(|error| error.code().is_some()) {
+        _ = linger(connection);
+    }
+    outcome
+}
+
+fn linger(connection: &mut (impl Connection + ?Sized)) -> io::Result<()> {
+    const LINGER: Duration = Duration::from_millis(500);
+    connection.close_write()?;
+    let (greeted, deadline) = (Cell::new(false), Some(Instant::now() + LINGER));
+    let stream = Timed { connection, greeted: &greeted, deadline, idle: None };
+    io::copy(&mut stream.take(1 << 20), &mut io::sink()).map(|_| ())
+}
+
+struct Timed<'a, C: ?Sized> {
+    connection: &'a mut C,
+    greeted: &'a Cell<bool>,
+    /// Holds until the peer has greeted.
+    deadline: Option<Instant>,
+    /// Taken when it is set on the connection.
+    idle: Option<Option<Duration>>,
+}
+
+impl<C: Connection + ?Sized> Timed<'_, C> {
+    fn arm(&mut self) -> io::Result<&mut C> {
+        if !self.greeted.get() {
+            match self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
+                Some(Duration::ZERO) => return Err(io::ErrorKind::TimedOut.into()),
+                left => self.connection.set_timeout(left)?,
+            }
+        } else if let Some(idle) = self.idle.take() {
+            self.connection.set_timeout(idle)?;
+        }
+        Ok(self.connection)
+    }
+}
+
+impl<C: Connection + ?Sized> Read for Timed<'_, C> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.arm()?.read(buffer)
+    }
+}
+
+impl<C: Connection + ?Sized> Write for Timed<'_, C> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.arm()?.write(bytes)
+    }
+
+    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.arm()?.write_vectored(slices)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.connection.flush()
+    }
+}

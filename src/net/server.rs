@@ -1,0 +1,247 @@
+//! A server that runs each session on a thread of its own.
+
+use std::io::{self, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
+
+use super::budget::{Budget, Share};
+use super::{Connection, Timeouts};
+use crate::error::{Error, Limit};
+use crate::machine::{Limits, Progress};
+use crate::session::{Policy, Report, Session};
+use crate::store::Store;
+use crate::wire::{Code, Message};
+
+/// Serves one store to many clients at once. It has no authentication.
+///
+/// ```
+/// use dagsync::net::{Server, ServerLimits};
+/// use dagsync::{MemoryStore, Policy};
+///
+/// let store = MemoryStore::new();
+/// let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+/// let server = Server::new(listener, Policy::default(), ServerLimits::default())?;
+/// server.stopper().stop(); // Usually from another thread, or on a signal.
+/// server.run(|| store.clone(), |served| println!("{}: {:?}", served.peer, served.outcome));
+/// # Ok::<(), std::io::Error>(())
+/// ```
+#[derive(Debug)]
+pub struct Server<L> {
+    listener: L,
+    policy: Policy,
+    limits: ServerLimits,
+    stopper: Stopper,
+}
+
+/// What a [`Server`] lets its clients cost it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ServerLimits {
+    /// Sessions at once. The default is 256.
+    pub connections: usize,
+    /// The bytes that all sessions together may buffer. The default is 256 MiB.
+    ///
+    /// Beyond it sessions wait for each other, and those that have stalled are cut off.
+    pub buffer: usize,
+    /// How long to wait for a client.
+    pub timeouts: Timeouts,
+    /// The limits of each session, in place of the policy's. The defaults allow 64 MiB for a
+    /// message or block, 2²⁰ entries in a list, and 1 TiB for a push.
+    pub session: Limits,
+}
+
+impl Default for ServerLimits {
+    fn default() -> Self {
+        let session = Limits {
+            frame: 64 << 20,
+            items: 1 << 20,
+            transfer: 1 << 40,
+            window: 8 << 20,
+            ..Limits::default()
+        };
+        Self { connections: 256, buffer: 256 << 20, timeouts: Timeouts::default(), session }
+    }
+}
+
+/// How one connection went.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Served {
+    /// The client's address.
+    pub peer: String,
+    /// How long it took.
+    pub duration: Duration,
+    /// What was moved, whatever the outcome.
+    pub progress: Progress,
+    /// The result.
+    pub outcome: Result<Report, Error>,
+}
+
+impl Served {
+    /// Runs one session as a server would, for a connection that came from elsewhere.
+    pub fn run(
+        peer: String,
+        connection: &mut impl Connection,
+        store: &impl Store,
+        mut policy: Policy,
+        limits: &ServerLimits,
+        on_progress: impl FnMut(&Progress) -> ControlFlow<()>,
+    ) -> Self {
+        policy.config.limits = limits.session;
+        let (start, mut session) = (Instant::now(), Session::serve(policy));
+        let outcome = super::run(&mut session, connection, store, limits.timeouts, on_progress);
+        Self { peer, duration: start.elapsed(), progress: session.progress(), outcome }
+    }
+
+    fn refused(peer: String, error: Error) -> Self {
+        Self { peer, duration: Duration::ZERO, progress: Progress::default(), outcome: Err(error) }
+    }
+}
+
+impl<L: Listener> Server<L> {
+    /// Prepares to serve the clients of `listener`.
+    pub fn new(listener: L, policy: Policy, limits: ServerLimits) -> io::Result<Self> {
+        let stopper = Stopper { stopped: Arc::default(), wake: listener.waker()?.into() };
+        Ok(Self { listener, policy, limits, stopper })
+    }
+
+    /// A way to end [`run`](Self::run) from another thread.
+    pub fn stopper(&self) -> Stopper {
+        self.stopper.clone()
+    }
+
+    /// Serves until it is stopped, and then until every session has stored what it had verified.
+    ///
+    /// `store` gives each session its handle, and `log` hears of each connection once.
+    pub fn run<S: Store>(self, store: impl Fn() -> S + Sync, log: impl Fn(Served) + Sync) {
+        let (budget, policy, limits) =
+            (Budget::new(self.limits.buffer), &self.policy, &self.limits);
+        let (store, log) = (&store, &log);
+        thread::scope(|scope| {
+            loop {
+                let accepted = self.listener.accept();
+                if self.stopper.stopped.load(Ordering::SeqCst) {
+                    return budget.stop();
+                }
+                let Ok((mut connection, peer, cut)) = accepted else {
+                    // Out of descriptors, most likely. The backlog keeps the client meanwhile.
+                    thread::sleep(Duration::from_millis(50));
+                    continue;
+                };
+                let Some(share) = budget.admit(limits.connections, cut) else {
+                    let error = Error::limit(Limit::Connections, limits.connections);
+                    let message = Message::Error {
+                        code: Code::Limit.to_string(),
+                        message: error.to_string(),
+                    };
+                    _ = connection.write_all(&message.to_frame());
+                    log(Served::refused(peer, error));
+                    continue;
+                };
+                let address = peer.clone();
+                let work =
+                    move || log(serve(peer, connection, &store(), policy.clone(), limits, share));
+                if let Err(error) =
+                    thread::Builder::new().name("dagsync-session".into()).spawn_scoped(scope, work)
+                {
+                    log(Served::refused(
+                        address,
+                        Error::Cut { stage: Default::default(), cause: Some(Arc::new(error)) },
+                    ));
+                }
+            }
+        });
+    }
+}
+
+fn serve(
+    peer: String,
+    mut connection: impl Connection,
+    store: &impl Store,
+    policy: Policy,
+    limits: &ServerLimits,
+    share: Share<'_>,
+) -> Served {
+    let account = |progress: &Progress| match share.update(progress) {
+        true => ControlFlow::Continue(()),
+        false => ControlFlow::Break(()),
+    };
+    let mut served = Served::run(peer, &mut connection, store, policy, limits, account);
+    match served.outcome {
+        Err(Error::Cut { .. } | Error::Cancelled) if share.is_evicted() => {
+            served.outcome = Err(Error::limit(Limit::Buffer, limits.buffer));
+        }
+        Err(Error::Cut { .. }) if share.is_stopping() => served.outcome = Err(Error::Cancelled),
+        _ => {}
+    }
+    served
+}
+
+/// Stops a [`Server`].
+#[derive(Clone)]
+pub struct Stopper {
+    stopped: Arc<AtomicBool>,
+    wake: Arc<dyn Fn() + Send + Sync>,
+}
+
+impl Stopper {
+    /// Cuts the running sessions, which their clients can resume, and accepts no more.
+    pub fn stop(&self) {
+        self.stopped.store(true, Ordering::SeqCst);
+        (self.wake)();
+    }
+}
+
+impl fmt::Debug for Stopper {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Stopper").field(&self.stopped).finish()
+    }
+}
+
+/// A source of connections for a [`Server`].
+pub trait Listener {
+    /// What it accepts.
+    type Connection: Connection + Send;
+
+    /// The next connection, its peer's address, and a way to interrupt it from another thread.
+    fn accept(&self) -> io::Result<(Self::Connection, String, Box<dyn Fn() + Send>)>;
+
+    /// A way to make a waiting [`accept`](Self::accept) return.
+    fn waker(&self) -> io::Result<Box<dyn Fn() + Send + Sync>>;
+}
+
+impl Listener for TcpListener {
+    type Connection = TcpStream;
+
+    fn accept(&self) -> io::Result<(TcpStream, String, Box<dyn Fn() + Send>)> {
+        let (stream, peer) = TcpListener::accept(self)?;
+        stream.set_nodelay(true)?;
+        let other = stream.try_clone()?;
+        Ok((stream, peer.to_string(), Box::new(move || _ = other.shutdown(Shutdown::Both))))
+    }
+
+    fn waker(&self) -> io::Result<Box<dyn Fn() + Send + Sync>> {
+        let address = self.local_addr()?;
+        Ok(Box::new(move || _ = TcpStream::connect(address)))
+    }
+}
+
+#[cfg(unix)]
+impl Listener for std::os::unix::net::UnixListener {
+    type Connection = std::os::unix::net::UnixStream;
+
+    fn accept(&self) -> io::Result<(Self::Connection, String, Box<dyn Fn() + Send>)> {
+        let (stream, _) = Self::accept(self)?;
+        let other = stream.try_clone()?;
+        Ok((stream, "unix".into(), Box::new(move || _ = other.shutdown(Shutdown::Both))))
+    }
+
+    fn waker(&self) -> io::Result<Box<dyn Fn() + Send + Sync>> {
+        let address = self.local_addr()?;
+        Ok(Box::new(move || _ = Self::Connection::connect_addr(&address)))
+    }
+}
