@@ -87,6 +87,10 @@ pub mod durable;
 #[cfg(any(feature = "disk", feature = "s3"))]
 mod segment;
 
+#[cfg(feature = "files")]
+#[forbid(unsafe_code)]
+pub mod files;
+
 pub use bytes::{Buf, Bytes};
 pub use cid::Cid;
 

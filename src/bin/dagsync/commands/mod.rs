@@ -1,6 +1,7 @@
 //! The commands.
 
 mod car;
+mod files;
 mod inspect;
 mod names;
 mod serve;
@@ -46,6 +47,12 @@ pub(crate) enum Command {
     Verify,
     /// Reclaim the space of blocks that no name reaches
     Gc(upkeep::Gc),
+    /// Store a directory as a new revision
+    Snapshot(files::Snapshot),
+    /// Write a tree into an empty directory
+    Restore(files::Restore),
+    /// List a directory of a tree
+    Ls(files::Ls),
     /// Show one direction of a recorded session
     Inspect(inspect::Inspect),
     /// Print completions for a shell
@@ -71,6 +78,9 @@ impl Command {
             Self::Reflog(command) => command.run(context),
             Self::Verify => upkeep::verify(context),
             Self::Gc(command) => command.run(context),
+            Self::Snapshot(command) => command.run(context),
+            Self::Restore(command) => command.run(context),
+            Self::Ls(command) => command.run(context),
             Self::Inspect(command) => command.run(context),
             Self::Completions { shell } => completions(shell, &context.ui),
         }

@@ -1,0 +1,75 @@
+//! Snapshots of directories: a [`Revision`](crate::Revision) whose root is standard UnixFS.
+//!
+//! ```
+//! use dagsync::files::{self, Restore, Snapshot};
+//! use dagsync::{MemoryStore, Name};
+//!
+//! # let temp = tempfile::tempdir()?;
+//! # let (notes, copy) = (temp.path().join("notes"), temp.path().join("copy"));
+//! # std::fs::create_dir(&notes)?;
+//! std::fs::write(notes.join("todo.txt"), "water the plants")?;
+//!
+//! let (store, name) = (MemoryStore::new(), "notes".parse::<Name>()?);
+//! files::snapshot(&store, &Snapshot::new(&notes, name.clone()))?;
+//! files::restore(&store, &Restore::new(name, &copy))?;
+//! assert_eq!(std::fs::read(copy.join("todo.txt"))?, b"water the plants");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! The work runs on the current [`rayon`] pool, and needs a Unix system.
+
+mod cache;
+mod error;
+mod exclude;
+mod ingest;
+mod layout;
+mod list;
+mod plan;
+mod restore;
+mod scan;
+mod snapshot;
+mod tree;
+
+pub use error::{Error, Notice};
+pub use exclude::{Exclude, InvalidGlob};
+pub use list::{Entry, EntryKind, list};
+pub use restore::{Restore, Restored, restore, restore_with};
+pub use snapshot::{Snapshot, Snapshotted, snapshot, snapshot_with};
+
+use crate::format::HashFn;
+use crate::store::Store;
+
+type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The modes that UnixFS implies where a node has none.
+const FILE_MODE: u32 = 0o644;
+const DIRECTORY_MODE: u32 = 0o755;
+/// The bits of a mode that are stored and restored: all but setuid and setgid.
+const MODE_BITS: u32 = 0o1777;
+
+/// An amount of file content.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tally {
+    /// Regular files.
+    pub files: u64,
+    /// The bytes in them.
+    pub bytes: u64,
+}
+
+impl std::ops::AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.files += other.files;
+        self.bytes = self.bytes.saturating_add(other.bytes);
+    }
+}
+
+/// Runs `work` between the store's `begin` and `end`, so that no block is collected under it.
+fn leased<T>(store: &(impl Store + ?Sized), work: impl FnOnce(HashFn) -> Result<T>) -> Result<T> {
+    let hash = store.hash()?.unwrap_or_default();
+    let _lease = store.begin(hash)?;
+    let (outcome, ended) = (work(hash), store.end());
+    let value = outcome?;
+    ended?;
+    Ok(value)
+}
