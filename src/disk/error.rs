@@ -31,7 +31,10 @@ pub enum DiskError {
     /// Garbage collection needs the store to itself.
     #[error("the store at {0:?} is in use by a session or another gc")]
     Busy(PathBuf),
-    /// An index or the catalog does not parse.
+    /// An index is lost or does not parse. [`reindex`](super::DiskStore::reindex) mends that.
+    #[error("the index {0:?} is damaged: {1}")]
+    BadIndex(PathBuf, Malformed),
+    /// A segment or the catalog does not parse.
     #[error("{0:?} is damaged: {1}")]
     Damaged(PathBuf, Malformed),
     /// A system call failed.

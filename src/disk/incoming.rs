@@ -4,18 +4,17 @@ use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::os::unix::fs::MetadataExt;
 
-use bytes::{Buf, Bytes};
+use bytes::Buf;
 
 use super::appender::{Appender, start_writeback};
 use super::dir::{self, Access, Dir, Lock};
 use super::error::{At, Result};
 use super::lmdb::{Tx, Writer};
 use crate::durable::unix_time;
-use crate::format::car::{self, Item};
 use crate::format::{Block, HashFn};
 use crate::machine::Output;
 use crate::segment::index::Listing;
-use crate::segment::{Builder, FileId, Segment};
+use crate::segment::{self, Builder, FileId, Segment};
 use crate::store::StoreResult;
 
 /// Dropping it leaves the segment to be adopted.
@@ -132,34 +131,16 @@ impl Marker {
     }
 
     /// Hashes the abandoned segment again, and seals it up to the first section that is not sound.
-    pub(super) fn salvage(self, dir: &Dir, hash: HashFn) -> StoreResult<Option<Sealed>> {
+    pub(super) fn salvage(self, dir: &Dir, hash: HashFn) -> Result<Option<Sealed>> {
         let path = dir.segment(self.id);
-        let mut builder = Builder::new(self.id, hash, &mut Output::default());
-        let file = match File::options().read(true).write(true).open(&path).at("open", &path) {
+        let found = match File::options().read(true).write(true).open(&path).at("open", &path) {
             Err(error) if error.is_not_found() => None,
-            opened => Some(opened?),
+            file => {
+                let file = file?;
+                Some((segment::scan(&file, self.id, hash, true).at("read", &path)?, file))
+            }
         };
-        let mut reader = car::Reader::pack(usize::MAX);
-        'file: while let Some(file) = &file {
-            let mut piece = Vec::with_capacity(1 << 20);
-            if file.take(1 << 20).read_to_end(&mut piece).at("read", &path)? == 0 {
-                break;
-            }
-            let mut piece = Bytes::from(piece);
-            while let Some(item) = reader.next(&mut piece).transpose() {
-                let block = match item {
-                    Ok(Item::Roots(_)) => continue,
-                    Ok(Item::Section(cid, data)) if reader.offset() == builder.len() => {
-                        Block::verify(hash, cid, data)
-                    }
-                    _ => None,
-                };
-                let Some(block) = block else { break 'file };
-                builder.append(&block, &mut Output::default())?;
-            }
-        }
-
-        let Some(file) = file.filter(|_| builder.blocks() > 0) else {
+        let Some((builder, file)) = found.filter(|(builder, _)| builder.blocks() > 0) else {
             dir::retire(&path);
             self.remove(dir);
             return Ok(None);

@@ -20,6 +20,7 @@ mod error;
 mod gc;
 mod incoming;
 mod lmdb;
+mod reindex;
 mod shared;
 mod view;
 mod writer;
@@ -85,6 +86,13 @@ impl DiskStore {
     /// The store's hash function.
     pub fn hash_fn(&self) -> HashFn {
         self.shared.hash
+    }
+
+    /// Replaces the indexes with one made by hashing every segment, and returns its size in blocks.
+    ///
+    /// Like gc, it needs the store to itself.
+    pub fn reindex(&self) -> StoreResult<u64> {
+        reindex::reindex(&self.shared)
     }
 
     fn new(shared: Arc<Shared>, collecting: bool) -> Self {

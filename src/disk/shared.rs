@@ -90,7 +90,7 @@ impl Shared {
             let clock = state.clock;
             match view.advance(&self.dir, state, discards) {
                 // A merge may delete an index between our reading of its name and opening it.
-                Err(error) if error.is_not_found() && failed_at.replace(clock) != Some(clock) => {}
+                Err(DiskError::BadIndex(..)) if failed_at.replace(clock) != Some(clock) => {}
                 advanced => {
                     *view = Arc::new(advanced?);
                     // An open file would hold on to the space of a segment that gc has deleted.

@@ -10,6 +10,7 @@ use memmap2::Mmap;
 use super::catalog::{Discards, State};
 use super::dir::Dir;
 use super::error::{At, DiskError, Result};
+use crate::error::Malformed;
 use crate::segment::index::{self, Entries, Entry, Layout, Listing};
 use crate::segment::{FileId, Location};
 
@@ -95,12 +96,17 @@ impl View {
 }
 
 fn map(path: &Path, layout: Layout, listing: &Listing) -> Result<Mmap> {
-    let file = File::open(path).at("open", path)?;
+    let file = match File::open(path).at("open", path) {
+        Err(error) if error.is_not_found() => {
+            Err(DiskError::BadIndex(path.into(), Malformed("it is missing")))
+        }
+        opened => opened,
+    }?;
     #[allow(unsafe_code)]
     // SAFETY: an index is complete before the catalog lists it, and is never written again.
     // Deleting it leaves the map valid.
     let map = unsafe { Mmap::map(&file) }.at("map", path)?;
-    layout.open(&map, listing).map_err(|cause| DiskError::Damaged(path.into(), cause))?;
+    layout.open(&map, listing).map_err(|cause| DiskError::BadIndex(path.into(), cause))?;
     Ok(map)
 }
 

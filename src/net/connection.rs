@@ -77,7 +77,11 @@ pub fn run(
         greeted.set(progress.stage != Stage::Handshake);
         on_progress(progress)
     });
-    if outcome.as_ref().is_err_and(|error| error.code().is_some()) {
+    // Whoever cancels wants the connection gone now.
+    if outcome
+        .as_ref()
+        .is_err_and(|error| error.code().is_some() && !matches!(error, Error::Cancelled))
+    {
         _ = linger(connection);
     }
     outcome

@@ -55,6 +55,13 @@ impl Builder {
         self.id
     }
 
+    /// Notes a section that the file already has at `offset`. Returns whether it could.
+    #[cfg(feature = "disk")]
+    pub(super) fn adopt(&mut self, block: &Block, offset: u64) -> bool {
+        self.len = offset;
+        self.append(block, &mut Output::default()).is_ok()
+    }
+
     /// The bytes written so far.
     pub(crate) fn len(&self) -> u64 {
         self.len

@@ -7,10 +7,14 @@ mod builder;
 mod collect;
 pub(crate) mod index;
 mod read;
+#[cfg(feature = "disk")]
+mod scan;
 
 pub(crate) use builder::Builder;
 pub(crate) use collect::{Census, Segment};
 pub(crate) use read::{Span, spans, within_budget};
+#[cfg(feature = "disk")]
+pub(crate) use scan::scan;
 
 /// Names a segment, or an index. The index that sealing a segment writes has the segment's id.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

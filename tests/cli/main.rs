@@ -1,1 +1,11 @@
-//! x
+//! The `dagsync` command, run as people run it.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod commands;
+mod crashes;
+mod faults;
+mod interop;
+mod server;
+mod world;

@@ -70,6 +70,7 @@ impl From<StoreError> for Failure {
                 failure.hint("check the path, or create one with `dagsync init`")
             }
             Some(DiskError::Busy(_)) => failure.hint("try again when it is idle"),
+            Some(DiskError::BadIndex(..)) => failure.hint("`dagsync verify --reindex` rebuilds it"),
             Some(DiskError::NewerFormat(..)) => failure.hint("upgrade dagsync"),
             _ => failure,
         }

@@ -44,7 +44,7 @@ pub(crate) enum Command {
     /// Show where names have pointed
     Reflog(names::Reflog),
     /// Hash every block, and check the closure of every name
-    Verify,
+    Verify(upkeep::Verify),
     /// Reclaim the space of blocks that no name reaches
     Gc(upkeep::Gc),
     /// Store a directory as a new revision
@@ -76,7 +76,7 @@ impl Command {
             Self::Rm(command) => command.run(context),
             Self::Log(command) => command.run(context),
             Self::Reflog(command) => command.run(context),
-            Self::Verify => upkeep::verify(context),
+            Self::Verify(command) => command.run(context),
             Self::Gc(command) => command.run(context),
             Self::Snapshot(command) => command.run(context),
             Self::Restore(command) => command.run(context),

@@ -3,12 +3,14 @@
 use std::io;
 use std::time::Duration;
 
+use dagsync::disk::DiskStore;
 use dagsync::durable::{self, Collected};
 use dagsync::{Config, Error, HashFn, blocking, job};
 use indicatif::HumanBytes;
 use serde_json::json;
 
 use crate::failure::Failure;
+use crate::stores::Location;
 use crate::{Context, Exit, Outcome, args, ui};
 
 #[derive(clap::Args)]
@@ -36,7 +38,27 @@ impl Init {
     }
 }
 
-pub(crate) fn verify(Context { store, ui }: &Context) -> Outcome {
+#[derive(clap::Args)]
+pub(crate) struct Verify {
+    /// First rebuild the indexes of a disk store from its segments
+    #[arg(long)]
+    reindex: bool,
+}
+
+impl Verify {
+    pub(crate) fn run(self, context: &Context) -> Outcome {
+        match &context.store {
+            Location::Disk(path) if self.reindex => _ = DiskStore::open(path)?.reindex()?,
+            _ if self.reindex => {
+                return Err(Failure::usage("--reindex is only for a store on disk"));
+            }
+            _ => {}
+        }
+        verify(context)
+    }
+}
+
+fn verify(Context { store, ui }: &Context) -> Outcome {
     let found = blocking::run_with(
         &mut job::verify(Config::default()),
         io::empty(),
