@@ -8,4 +8,5 @@ mod crashes;
 mod faults;
 mod interop;
 mod server;
+mod sshd;
 mod world;

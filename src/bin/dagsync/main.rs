@@ -1,7 +1,8 @@
 //! The `dagsync` command: arguments, remotes and display. The library does the work.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
+mod allocator;
 mod args;
 mod commands;
 mod failure;
@@ -39,6 +40,7 @@ enum Exit {
 type Outcome = Result<Exit, Failure>;
 
 fn main() -> ExitCode {
+    allocator::tune();
     let args = match Args::try_parse() {
         Ok(args) => args,
         Err(error) if error.use_stderr() && std::env::args_os().any(|arg| arg == "--json") => {
