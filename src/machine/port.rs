@@ -38,7 +38,7 @@ pub(super) struct Shared {
     pub(super) needs_delivery: bool,
     pub(super) requests: VecDeque<Request>,
     pub(super) abort: Option<Error>,
-    lease: Option<Lease>,
+    lease: Option<Arc<Lease>>,
     progress: Progress,
     held_blocks: usize,
     held_messages: usize,
@@ -63,7 +63,9 @@ impl Port {
         Request: From<Ask<Q>>,
     {
         let (ask, ticket) = Ask::new(query);
-        self.shared().requests.push_back(ask.into());
+        let mut shared = self.shared();
+        let ask = ask.under(shared.lease.clone());
+        shared.requests.push_back(ask.into());
         ticket
     }
 
@@ -92,13 +94,17 @@ impl Port {
 
     pub(crate) async fn begin(&self, hash: HashFn) -> Result<(), Error> {
         let lease = self.ask(request::Begin { hash }).await?;
-        self.shared().lease = Some(lease);
+        self.shared().lease = Some(Arc::new(lease));
         Ok(())
     }
 
     pub(super) async fn end(&self) -> Result<(), Error> {
-        let Some(_lease) = self.shared().lease.take() else { return Ok(()) };
-        Ok(self.request(request::End {}).await?)
+        if self.shared().lease.is_none() {
+            return Ok(());
+        }
+        let ended = self.request(request::End {});
+        self.shared().lease = None;
+        Ok(ended.await?)
     }
 
     /// The next piece of input, or `None` at its end.

@@ -126,6 +126,8 @@ pub trait Query {
 pub struct Ask<Q: Query> {
     query: Q,
     slot: Arc<Slot<Q::Answer>>,
+    /// A request may still be running on another thread after its machine is dropped.
+    _lease: Option<Arc<Lease>>,
 }
 
 type Slot<A> = SpinMutex<Option<StoreResult<A>>>;
@@ -133,14 +135,19 @@ type Slot<A> = SpinMutex<Option<StoreResult<A>>>;
 impl<Q: Query> Ask<Q> {
     pub(crate) fn new(query: Q) -> (Self, Ticket<Q::Answer>) {
         let slot = Arc::new(Slot::new(None));
-        (Self { query, slot: slot.clone() }, Ticket(slot))
+        (Self { query, slot: slot.clone(), _lease: None }, Ticket(slot))
+    }
+
+    /// Keeps `lease` until the query is answered or dropped.
+    pub(crate) fn under(self, lease: Option<Arc<Lease>>) -> Self {
+        Self { _lease: lease, ..self }
     }
 
     /// Makes the reply to pass to [`Machine::answer`](crate::Machine::answer).
     ///
     /// An answer with the wrong number of slots counts as a failure of the store.
     pub fn reply(self, answer: StoreResult<Q::Answer>) -> Reply {
-        let Self { query, slot } = self;
+        let Self { query, slot, .. } = self;
         let answer = answer.and_then(|answer| match query.fits(&answer) {
             true => Ok(answer),
             false => Err(StoreError::new("the store's answer has the wrong number of slots")),
