@@ -290,6 +290,12 @@ impl StoreError {
     }
 }
 
+impl From<Box<dyn core::error::Error + Send + Sync>> for StoreError {
+    fn from(cause: Box<dyn core::error::Error + Send + Sync>) -> Self {
+        Self::new(cause)
+    }
+}
+
 #[cfg(feature = "std")]
 impl From<std::io::Error> for StoreError {
     fn from(cause: std::io::Error) -> Self {

@@ -4,7 +4,7 @@ mod memory;
 mod orphans;
 pub mod request;
 
-use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
+use alloc::{boxed::Box, rc::Rc, sync::Arc, vec, vec::Vec};
 use core::{any::Any, fmt};
 
 use bytes::Bytes;
@@ -38,17 +38,23 @@ macro_rules! operations {
             $(operations!(@method $(#[$doc])* [async] $name($($arg: $type),*) $answer $(, $default)?);)*
         }
 
-        impl<S: Store + ?Sized> Store for &S {
-            $(fn $name(&self $(, $arg: $type)*) -> StoreResult<$answer> { (**self).$name($($arg),*) })*
-        }
+        macro_rules! behind {
+            ($pointer:ty) => {
+                impl<S: Store + ?Sized> Store for $pointer {
+                    $(fn $name(&self $(, $arg: $type)*) -> StoreResult<$answer> { (**self).$name($($arg),*) })*
+                }
 
-        impl<S: Store + ?Sized> Store for Box<S> {
-            $(fn $name(&self $(, $arg: $type)*) -> StoreResult<$answer> { (**self).$name($($arg),*) })*
+                impl<S: AsyncStore + ?Sized> AsyncStore for $pointer {
+                    $(fn $name(&self $(, $arg: $type)*) -> impl Future<Output = StoreResult<$answer>> {
+                        (**self).$name($($arg),*)
+                    })*
+                }
+            };
         }
-
-        impl<S: Store + ?Sized> Store for Arc<S> {
-            $(fn $name(&self $(, $arg: $type)*) -> StoreResult<$answer> { (**self).$name($($arg),*) })*
-        }
+        behind!(&S);
+        behind!(Box<S>);
+        behind!(Rc<S>);
+        behind!(Arc<S>);
 
         impl<S: Store> AsyncStore for Immediate<S> {
             $(async fn $name(&self $(, $arg: $type)*) -> StoreResult<$answer> { self.0.$name($($arg),*) })*
@@ -95,6 +101,8 @@ operations! {
     fn begin(&self, hash: HashFn) -> Lease = Ok(Lease::none());
 
     /// The session or job is over, so blocks that no `bind` made durable may be made so now.
+    ///
+    /// A machine that is dropped never gets here, so whatever must be released belongs in the lease.
     fn end(&self) -> () = Ok(());
 
     /// The blocks that follow are meant for these names, and are orphans until one is bound.
@@ -152,7 +160,7 @@ pub enum Swapped {
 
 /// Whatever keeps garbage collection away from a store while a machine runs.
 ///
-/// The machine drops it when it ends or is itself dropped.
+/// It is dropped once the machine has ended or been dropped, and none of its requests is running.
 pub struct Lease {
     _guard: Option<Box<dyn Any + Send + Sync>>,
 }
