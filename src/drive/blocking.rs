@@ -43,6 +43,7 @@ pub fn local<T>(machine: Machine<T>, store: &(impl Store + ?Sized)) -> Result<T,
 /// A reader and a writer, joined into one stream.
 ///
 /// Use it for a child's pipes, or with [`io::empty`] for a job that only reads or only writes.
+/// The async driver takes one of `futures-io` halves. For tokio's there is `tokio::io::join`.
 #[derive(Debug)]
 pub struct Duplex<R, W>(pub R, pub W);
 

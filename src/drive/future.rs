@@ -3,6 +3,27 @@
 //! The future spawns nothing and keeps many store requests in flight. It is `Send` when the
 //! stream and the store's futures are. Dropping it leaves every name complete, and a later session
 //! resumes from the blocks that were stored.
+//!
+//! ```
+//! use dagsync::{Codec, MemoryStore, Policy, Pull, Session, future};
+//! use smol::net::{TcpListener, TcpStream};
+//!
+//! let (origin, copy) = (MemoryStore::new(), MemoryStore::new());
+//! origin.commit(&"main".parse()?, origin.add(Codec::RAW, "hello"));
+//!
+//! smol::block_on(async {
+//!     let listener = TcpListener::bind("127.0.0.1:0").await?;
+//!     let near = TcpStream::connect(listener.local_addr()?).await?;
+//!     let (far, _) = listener.accept().await?;
+//!     let server = Session::serve(Policy::default());
+//!     smol::spawn(async move { future::run(server, far, &origin).await }).detach();
+//!
+//!     let report = future::run(Session::pull(Pull::all()), near, &copy).await?;
+//!     assert_eq!(report.progress.blocks, 2);
+//!     Ok::<(), Box<dyn std::error::Error>>(())
+//! })?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 use core::future::poll_fn;
 use core::ops::ControlFlow;
@@ -13,6 +34,7 @@ use std::sync::Arc;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
+pub use super::blocking::Duplex;
 use super::{Backend, Driver, Faults, Transport};
 use crate::error::Error;
 use crate::machine::{Machine, Progress};
@@ -30,7 +52,9 @@ pub async fn run<T, Flavor>(
 
 /// Like [`run`], and calls `on_progress` whenever the counters change.
 ///
-/// To cancel, return `Break`, or drop the future if the peer need not be told.
+/// To cancel, return `Break`, or drop the future if the peer need not be told. Then drop the
+/// machine too: it holds the store's lease, and has lost the requests that were in flight.
+///
 /// Afterwards [`Machine::take_rest`] has whatever was read past the end of the session.
 pub async fn run_with<T: Clone, Flavor>(
     machine: &mut Machine<T>,
@@ -62,6 +86,9 @@ async fn drive<T, Flavor>(
 
 /// A store that the async driver can use: any [`AsyncStore`], an [`Unblock`], or one of this
 /// crate's stores.
+#[diagnostic::on_unimplemented(
+    note = "implement `AsyncStore`, or wrap a blocking `Store` in `future::Unblock` or `store::Immediate`"
+)]
 pub trait Serve {
     /// Answers one request.
     fn serve(&self, request: Request) -> impl Future<Output = Reply>;
@@ -130,6 +157,7 @@ impl<S: Fn(Request) -> F, F: Future<Output = Reply>> Backend for InFlight<S, F> 
 /// A stream with the read and write traits of `futures-io` or, under the feature `tokio`, of tokio.
 ///
 /// `Flavor` says which, and is inferred unless the type has both.
+#[diagnostic::on_unimplemented(note = "a tokio stream needs dagsync's feature `tokio`")]
 pub trait Stream<Flavor> {
     #[doc(hidden)]
     fn poll_read(
@@ -199,6 +227,42 @@ impl<S: tokio::io::AsyncRead + tokio::io::AsyncWrite> Stream<Tokio> for S {
 
     fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         tokio::io::AsyncWrite::poll_flush(self, cx)
+    }
+}
+
+impl<R: futures_io::AsyncRead + Unpin, W: Unpin> futures_io::AsyncRead for Duplex<R, W> {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut [u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_read(cx, buffer)
+    }
+}
+
+impl<R: Unpin, W: futures_io::AsyncWrite + Unpin> futures_io::AsyncWrite for Duplex<R, W> {
+    fn poll_write(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.1).poll_write(cx, bytes)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        slices: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.1).poll_write_vectored(cx, slices)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.1).poll_flush(cx)
+    }
+
+    fn poll_close(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.1).poll_close(cx)
     }
 }
 

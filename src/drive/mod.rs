@@ -44,6 +44,7 @@ struct Driver<'a, T, W, B, F> {
     backend: B,
     on_progress: F,
     reported: Progress,
+    cancelled: bool,
     input: ReadBuffer,
     /// Replies since the last write.
     deferrals: usize,
@@ -63,7 +64,7 @@ where
     const FLIGHT: usize = 256 << 10;
     const MAX_DEFERRALS: usize = 128;
     /// Steps before the loop lets other tasks run.
-    const TURN: usize = 64;
+    const TURN: usize = 16;
 
     fn new(machine: &'a mut Machine<T>, transport: W, backend: B, on_progress: F) -> Self {
         Self {
@@ -72,6 +73,7 @@ where
             backend,
             on_progress,
             reported: Progress::default(),
+            cancelled: false,
             input: ReadBuffer::default(),
             deferrals: 0,
             unflushed: false,
@@ -87,19 +89,19 @@ where
         for _ in 0..Self::TURN {
             let overdue =
                 self.machine.unsent() >= Self::FLIGHT || self.deferrals >= Self::MAX_DEFERRALS;
-            let moved =
-                (overdue && self.write(cx)) || self.serve(cx) || self.write(cx) || self.read(cx);
-            self.report();
-            if !moved {
-                if self.unflushed || self.machine.finished().is_none() {
-                    return Poll::Pending;
-                }
-                self.trace
-                    .finish(self.machine.finished().and_then(|outcome| outcome.as_ref().err()));
-                let write = self.write_error.take();
-                let undelivered = write.is_some() && self.machine.needs_delivery();
-                return Poll::Ready(Faults { read: self.read_error.take(), write, undelivered });
+            let moved = (overdue && self.write(cx)) || self.serve(cx) || self.write(cx);
+            // The host hears of progress, and may cancel, before a read that could wait for ever.
+            if self.report() || moved || self.read(cx) {
+                continue;
             }
+            if self.unflushed || self.machine.demand() == Demand::Drain {
+                return Poll::Pending;
+            }
+            let Some(outcome) = self.machine.finished() else { return Poll::Pending };
+            self.trace.finish(outcome.as_ref().err(), &self.reported);
+            let write = self.write_error.take();
+            let undelivered = write.is_some() && self.machine.needs_delivery();
+            return Poll::Ready(Faults { read: self.read_error.take(), write, undelivered });
         }
         cx.waker().wake_by_ref();
         Poll::Pending
@@ -109,7 +111,7 @@ where
         let mut reply = self.backend.poll_reply(cx);
         if reply.is_none() {
             let Some(request) = self.machine.next_request() else { return false };
-            self.trace.request(&request);
+            self.trace.request(&request, self.machine);
             self.backend.start(request);
             reply = self.backend.poll_reply(cx);
         }
@@ -176,15 +178,21 @@ where
         true
     }
 
-    fn report(&mut self) {
+    /// Tells the host of any progress. Returns whether it chose to cancel just now.
+    fn report(&mut self) -> bool {
         let progress = self.machine.progress();
-        if progress != self.reported {
-            self.trace.progress(&self.reported, &progress);
-            self.reported = progress;
-            if (self.on_progress)(&progress).is_break() {
-                self.machine.abort(Error::Cancelled);
-            }
+        if progress == self.reported {
+            return false;
         }
+        self.reported = progress;
+        self.trace.stage(self.machine);
+        // A second abort would interrupt the cleaning up after the first.
+        let cancel = (self.on_progress)(&progress).is_break() && !self.cancelled;
+        if cancel {
+            self.cancelled = true;
+            self.machine.abort(Error::Cancelled);
+        }
+        cancel
     }
 }
 

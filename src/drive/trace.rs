@@ -3,7 +3,7 @@
 #![cfg_attr(not(feature = "tracing"), allow(unused_variables))]
 
 use crate::error::Error;
-use crate::machine::Progress;
+use crate::machine::{Machine, Progress};
 use crate::store::Request;
 
 /// One `dagsync` span for a run, holding one `stage` span at a time.
@@ -11,7 +11,7 @@ pub(super) struct Trace {
     #[cfg(feature = "tracing")]
     run: tracing::Span,
     #[cfg(feature = "tracing")]
-    stage: tracing::Span,
+    stage: Option<(crate::Stage, tracing::Span)>,
 }
 
 impl Trace {
@@ -20,7 +20,7 @@ impl Trace {
             #[cfg(feature = "tracing")]
             run: tracing::info_span!("dagsync"),
             #[cfg(feature = "tracing")]
-            stage: tracing::Span::none(),
+            stage: None,
         }
     }
 
@@ -31,23 +31,30 @@ impl Trace {
         return core::marker::PhantomData::<()>;
     }
 
-    pub(super) fn progress(&mut self, before: &Progress, now: &Progress) {
+    pub(super) fn stage<T>(&mut self, machine: &Machine<T>) {
         #[cfg(feature = "tracing")]
-        if now.stage != before.stage || self.stage.is_none() {
-            self.stage = tracing::debug_span!(parent: &self.run, "stage", stage = ?now.stage);
-        }
+        self.stage_span(machine.progress().stage);
     }
 
-    pub(super) fn request(&self, request: &Request) {
+    pub(super) fn request<T>(&mut self, request: &Request, machine: &Machine<T>) {
         #[cfg(feature = "tracing")]
-        self.stage.in_scope(|| tracing::trace!(kind = request.kind(), "store request"));
+        self.stage_span(machine.progress().stage)
+            .in_scope(|| tracing::trace!(kind = request.kind(), "store request"));
     }
 
-    pub(super) fn finish(&self, error: Option<&Error>) {
+    pub(super) fn finish(&self, error: Option<&Error>, progress: &Progress) {
+        let Progress { blocks, bytes, .. } = progress;
         #[cfg(feature = "tracing")]
         match error {
-            Some(error) => tracing::info!(%error, "failed"),
-            None => tracing::info!("finished"),
+            Some(error) => tracing::info!(%error, blocks, bytes, "failed"),
+            None => tracing::info!(blocks, bytes, "finished"),
         }
+    }
+
+    #[cfg(feature = "tracing")]
+    fn stage_span(&mut self, stage: crate::Stage) -> &tracing::Span {
+        self.stage.take_if(|(current, _)| *current != stage);
+        let open = || (stage, tracing::debug_span!(parent: &self.run, "stage", ?stage));
+        &self.stage.get_or_insert_with(open).1
     }
 }
