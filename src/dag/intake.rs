@@ -67,9 +67,10 @@ impl Intake {
 
     #[inline]
     fn queue(&mut self, dag: &Dag, node: Node, block: Block) {
+        // A repeat counts too: the blocks beside it keep alive the buffer that it came in.
+        self.batch_weight += block.data().len() + Self::BLOCK_OVERHEAD;
         if self.received.insert(node) {
             dag.port.count(|progress| progress.add_block(block.data().len()));
-            self.batch_weight += block.data().len() + Self::BLOCK_OVERHEAD;
             self.batch.push(block);
         }
     }
@@ -103,25 +104,33 @@ impl Intake {
         dag: &mut Dag,
         partial: usize,
     ) -> Result<Option<Bytes>, Error> {
-        // No verified block waits for the next one: the stream may stall or be cut here.
-        if !dag.port.has_input() {
-            self.flush(dag).await?;
+        loop {
+            let piece = poll_fn(|_| {
+                if let Err(error) = self.reap() {
+                    return Poll::Ready(Some(Err(error)));
+                }
+                // The stream may stall here, so no verified block waits for the next one. It does
+                // wait for the puts in flight, or each short read would become a request.
+                if self.flights.is_empty() && !self.batch.is_empty() && !dag.port.has_input() {
+                    return Poll::Ready(None);
+                }
+                dag.port.hold_blocks(partial + self.batch_weight + self.flights_weight);
+                dag.port.poll_read().map(Some)
+            });
+            match piece.await {
+                Some(piece) => return piece,
+                None => self.submit(dag).await?,
+            }
         }
-        poll_fn(|_| {
-            self.reap()?;
-            dag.port.hold_blocks(partial + self.batch_weight + self.flights_weight);
-            dag.port.poll_read()
-        })
-        .await
     }
 
     async fn submit(&mut self, dag: &mut Dag) -> Result<(), Error> {
+        let weight = mem::take(&mut self.batch_weight) + Self::REQUEST_OVERHEAD;
         if self.batch.is_empty() {
             return Ok(());
         }
         let capacity = self.batch.len();
         let blocks = mem::replace(&mut self.batch, Vec::with_capacity(capacity));
-        let weight = mem::take(&mut self.batch_weight) + Self::REQUEST_OVERHEAD;
         if self.distrust {
             let mut nodes = dag.graph.nodes(blocks.iter().map(Block::cid))?;
             dag.read(&nodes, |_, _, _| Ok(())).await?;

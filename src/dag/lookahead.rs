@@ -6,6 +6,7 @@ use core::cell::Cell;
 use bytes::Bytes;
 use hashbrown::hash_map::{Entry, HashMap};
 
+use super::guess::Guess;
 use super::{Dag, Node};
 use crate::error::Error;
 use crate::store::request::{Get, Ticket};
@@ -20,7 +21,7 @@ pub(super) struct Fetched {
 pub(super) struct Lookahead {
     slots: HashMap<Node, Slot>,
     flights: Vec<Flight>,
-    /// The weight of the ready slots, and the budgets of the flights.
+    /// The weight of the ready slots, and the charges of the flights.
     bytes: usize,
     guess: Guess,
     /// Steps that scans may still take. Blocks earn them, which keeps scanning linear overall.
@@ -28,6 +29,10 @@ pub(super) struct Lookahead {
     scans: u32,
     /// Whether the last scan found nothing, and nothing has changed since.
     exhausted: bool,
+    /// The weight taken since a scan last found nothing.
+    taken: usize,
+    /// Whether the store has left a request unanswered while the walk went on.
+    slow: bool,
     verify: bool,
 }
 
@@ -39,20 +44,17 @@ enum Slot {
 
 struct Flight {
     nodes: Vec<Node>,
-    budget: usize,
+    /// What the answer may weigh.
+    charge: usize,
     ticket: Ticket<Vec<Option<Bytes>>>,
 }
 
-/// Running averages, since sizes are unknown until the store answers.
-struct Guess {
-    leaf: usize,
-    inner: usize,
-    fanout: usize,
-}
-
 impl Lookahead {
-    const MAX_BUDGET: usize = 512 << 10;
-    const MAX_SLOTS: usize = 1024;
+    /// A store that answers at once is asked for no more than stays in the cache.
+    const PROMPT_BUDGET: usize = 512 << 10;
+    /// Each flight may pass its budget by one block, of any size.
+    const MAX_FLIGHTS: usize = 8;
+    const MAX_SLOTS: usize = 4096;
     const MAX_CREDIT: usize = 1 << 18;
     /// What a slot weighs beyond its block.
     const OVERHEAD: usize = 128;
@@ -62,10 +64,12 @@ impl Lookahead {
             slots: HashMap::new(),
             flights: Vec::new(),
             bytes: 0,
-            guess: Guess { leaf: 16 << 10, inner: 4 << 10, fanout: 16 },
+            guess: Guess::new(),
             credit: Self::MAX_CREDIT,
             scans: 0,
             exhausted: false,
+            taken: 0,
+            slow: false,
             verify,
         }
     }
@@ -83,6 +87,7 @@ impl Lookahead {
         match entry.remove() {
             Slot::Ready { fetched, .. } => {
                 self.bytes -= fetched.weight();
+                self.taken = self.taken.saturating_add(fetched.weight());
                 Some(Ok(fetched))
             }
             Slot::Failed(error) => Some(Err(*error)),
@@ -106,8 +111,8 @@ impl Lookahead {
                 i += 1;
                 continue;
             };
-            let Flight { nodes, budget, .. } = self.flights.swap_remove(i);
-            self.bytes -= budget;
+            let Flight { nodes, charge, .. } = self.flights.swap_remove(i);
+            self.bytes -= charge;
             self.exhausted = false;
             match answer {
                 Ok(blocks) => self.file(dag, &nodes, blocks),
@@ -124,12 +129,13 @@ impl Lookahead {
     fn file(&mut self, dag: &mut Dag, nodes: &[Node], blocks: Vec<Option<Bytes>>) {
         let (answered, deferred) = nodes.split_at(blocks.len());
         self.credit = (self.credit + 64 * answered.len()).min(Self::MAX_CREDIT);
+        self.guess.next_reply();
         for (&node, block) in answered.iter().zip(blocks) {
             let Some(slot @ Slot::Asked) = self.slots.get_mut(&node) else { continue };
             *slot = match open(dag, node, block, self.verify) {
                 Ok(fetched) => {
                     self.bytes += fetched.weight();
-                    self.guess.learn(node, &fetched);
+                    self.guess.learn(node, fetched.weight(), &fetched.children);
                     Slot::Ready { fetched, scanned: Cell::new(0) }
                 }
                 Err(error) => Slot::Failed(error.into()),
@@ -138,7 +144,25 @@ impl Lookahead {
         deferred.iter().for_each(|&node| self.forget(node));
     }
 
-    /// Asks for the next batch. `upcoming` starts with the node that the walk is waiting for, and
+    /// Whether to ask for more before the walk runs dry, so that a slow store works while the
+    /// host writes.
+    pub(super) fn runs_low(&self, dag: &Dag) -> bool {
+        self.slow && self.taken >= dag.limits.window / 16 && self.has_room(dag)
+    }
+
+    /// Whether the window admits a flight that the walk is not yet waiting for.
+    fn has_room(&self, dag: &Dag) -> bool {
+        let charge = self.max_budget(dag).max(self.guess.largest());
+        self.bytes.saturating_add(charge) <= dag.limits.window
+            && self.flights.len() < Self::MAX_FLIGHTS.min(self.guess.confidence())
+    }
+
+    fn max_budget(&self, dag: &Dag) -> usize {
+        let share = dag.limits.window / Self::MAX_FLIGHTS;
+        if self.slow { share } else { share.min(Self::PROMPT_BUDGET) }
+    }
+
+    /// Asks for the next batch. `upcoming` starts with the node that the walk needs next, and
     /// says of each whether its block is needed, as `needs` does for their descendants.
     ///
     /// It makes one request at a time, and only once the host has taken the last. So a host with
@@ -153,22 +177,27 @@ impl Lookahead {
         if self.exhausted || !dag.port.requests_taken() {
             return;
         }
-        let window = dag.limits.window;
-        let max_budget = Self::MAX_BUDGET.min(window / 4);
-        let reach = if speculate && self.bytes + max_budget <= window { window } else { 0 };
-        let (mut nodes, expected) = self.scan(upcoming, needs, max_budget / 2, reach);
+        self.slow |= !self.flights.is_empty();
+        let max_budget = self.max_budget(dag);
+        // The rest of the window is for the gaps that answers leave when they stop short.
+        let reach = if speculate && self.has_room(dag) { dag.limits.window / 8 * 5 } else { 0 };
+        let (mut nodes, expected) = self.scan(upcoming, needs, max_budget / 8 * 5, reach);
         nodes.retain(|&node| self.slots.insert(node, Slot::Asked).is_none());
         self.exhausted = nodes.is_empty();
-        if !self.exhausted {
-            let budget = (2 * expected).min(max_budget).max(1);
-            let ticket = dag.port.request(Get { keys: dag.keys(&nodes), budget });
-            self.flights.push(Flight { nodes, budget, ticket });
-            self.bytes += budget;
+        if self.exhausted {
+            self.taken = 0;
+            return;
         }
+        let budget = (2 * expected).max(max_budget / 8).min(max_budget).max(1);
+        let ticket = dag.port.request(Get { keys: dag.keys(&nodes), budget });
+        let charge = budget.max(self.guess.largest());
+        self.flights.push(Flight { nodes, charge, ticket });
+        self.bytes += charge;
     }
 
     /// Runs ahead of the walk through what has arrived, and lists about `batch` bytes of what has
-    /// not been asked for. Past the first inner node, it goes no further than `reach` bytes.
+    /// not been asked for. It lists leaves within `reach` bytes, and inner nodes within twice that,
+    /// since their children take another round trip. With no reach it stops at the first inner node.
     fn scan(
         &mut self,
         mut upcoming: impl Iterator<Item = (Node, bool)>,
@@ -176,6 +205,7 @@ impl Lookahead {
         batch: usize,
         reach: usize,
     ) -> (Vec<Node>, usize) {
+        let (leaf, inner, brood) = (self.guess.leaf(), self.guess.inner(), self.guess.brood());
         self.scans = self.scans.wrapping_add(1);
         let (mut nodes, mut expected, mut distance, mut steps) = (Vec::new(), 0, 0, 0);
         let mut inside: Vec<core::slice::Iter<'_, Node>> = Vec::new();
@@ -191,7 +221,11 @@ impl Lookahead {
             if !needed {
                 continue;
             }
-            let size = if node.leaf { self.guess.leaf } else { self.guess.inner };
+            let size = if node.leaf { leaf } else { inner };
+            if node.leaf && reach > 0 && distance > reach {
+                distance += size;
+                if distance > 2 * reach { break } else { continue }
+            }
             match self.slots.get(&node) {
                 Some(_) if reach == 0 => break,
                 Some(Slot::Ready { fetched, scanned }) => {
@@ -208,8 +242,8 @@ impl Lookahead {
                 }
             }
             // The children of an inner node come before all that follows it.
-            distance += size + if node.leaf { 0 } else { self.guess.fanout * self.guess.leaf };
-            if expected >= batch || (distance > reach && (reach > 0 || !node.leaf)) {
+            distance += size + if node.leaf { 0 } else { brood };
+            if expected >= batch || (distance > 2 * reach && (reach > 0 || !node.leaf)) {
                 break;
             }
         }
@@ -235,19 +269,5 @@ impl Fetched {
     #[inline]
     fn weight(&self) -> usize {
         self.data.len() + size_of_val(&self.children[..]) + Lookahead::OVERHEAD
-    }
-}
-
-impl Guess {
-    #[inline]
-    fn learn(&mut self, node: Node, fetched: &Fetched) {
-        let blend =
-            |average: &mut usize, sample: usize| *average = (*average * 7 + sample).div_ceil(8);
-        if node.leaf {
-            blend(&mut self.leaf, fetched.weight());
-        } else {
-            blend(&mut self.inner, fetched.weight());
-            blend(&mut self.fanout, fetched.children.len().min(1 << 12));
-        }
     }
 }

@@ -5,6 +5,7 @@ mod closure;
 mod exclusion;
 mod forest;
 mod graph;
+mod guess;
 mod intake;
 mod lineage;
 mod lookahead;

@@ -1,7 +1,7 @@
 //! The preorder walk, which writes canonical packs.
 
 use alloc::vec::Vec;
-use core::{future::poll_fn, task::Poll};
+use core::{future::poll_fn, pin::pin, task::Poll};
 
 use bytes::{Bytes, BytesMut};
 
@@ -90,7 +90,7 @@ impl Packer {
 
             // A leaf is only read to be emitted.
             if (node.leaf || self.rules.emits(&dag.graph, node)) && !self.emit(dag, node, data) {
-                dag.port.writable().await?;
+                self.writable(dag, &stack, descent < Self::CHAIN).await?;
             }
         }
         dag.port.hold_blocks(0);
@@ -117,23 +117,42 @@ impl Packer {
         stack: &[Task],
         speculate: bool,
     ) -> Result<Fetched, Error> {
-        let Self { rules, lookahead, .. } = self;
         poll_fn(|_| {
             dag.port.check_output()?;
-            lookahead.collect(dag);
-            if let Some(fetched) = lookahead.take(node) {
+            self.lookahead.collect(dag);
+            if let Some(fetched) = self.lookahead.take(node) {
                 return Poll::Ready(fetched);
             }
-            let upcoming = stack.iter().rev().map(|&task| rules.judge(&dag.graph, task));
-            lookahead.request(
-                dag,
-                upcoming,
-                |child| rules.judge(&dag.graph, Task::Visit(child)).1,
-                speculate,
-            );
+            self.request(dag, stack, speculate);
             Poll::Pending
         })
         .await
+    }
+
+    /// Waits for room in the output, and meanwhile keeps a slow store busy.
+    async fn writable(
+        &mut self,
+        dag: &mut Dag,
+        stack: &[Task],
+        speculate: bool,
+    ) -> Result<(), Error> {
+        let port = dag.port.clone();
+        let mut writable = pin!(port.writable());
+        poll_fn(|cx| {
+            self.lookahead.collect(dag);
+            if speculate && self.lookahead.runs_low(dag) {
+                self.request(dag, stack, true);
+            }
+            writable.as_mut().poll(cx)
+        })
+        .await
+    }
+
+    fn request(&mut self, dag: &Dag, stack: &[Task], speculate: bool) {
+        let Self { rules, lookahead, .. } = self;
+        let upcoming = stack.iter().rev().map(|&task| rules.judge(&dag.graph, task));
+        let needs = |child| rules.judge(&dag.graph, Task::Visit(child)).1;
+        lookahead.request(dag, upcoming, needs, speculate);
     }
 
     /// Returns whether there is room for more output.
