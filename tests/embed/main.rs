@@ -1,3 +1,14 @@
 //! The library as a host meets it: the drivers, and the check of its own store.
 
+#[path = "../common/mod.rs"]
+mod common;
+mod support;
+
 mod contract;
+mod control;
+#[cfg(feature = "disk")]
+mod disk;
+mod executors;
+mod heap;
+mod slow;
+mod trace;
