@@ -52,6 +52,8 @@
 #![cfg_attr(not(feature = "std"), no_std)]
 #![cfg_attr(not(feature = "disk"), forbid(unsafe_code))]
 #![deny(unsafe_code)]
+// The core's docs point to the blocking driver, which is absent without `std`.
+#![cfg_attr(not(feature = "std"), allow(rustdoc::broken_intra_doc_links))]
 
 extern crate alloc;
 
@@ -108,3 +110,7 @@ pub use machine::{Config, Demand, Limits, Machine, Output, Progress, Stage};
 pub use session::{Fetch, Filter, Mirror, Policy, Pull, Push, Report, Session, Target};
 pub use store::{AsyncStore, MemoryStore, Reply, Request, Store, StoreResult, Swap, Swapped};
 pub use wire::{Capabilities, Capability, Code};
+
+#[cfg(all(doctest, feature = "testing", feature = "tokio"))]
+#[doc = include_str!("../docs/embedding.md")]
+mod embedding_guide {}
