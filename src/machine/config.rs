@@ -23,7 +23,8 @@ pub struct Limits {
     pub frame: usize,
     /// The bytes in the peer's first message. The default is 4 KiB.
     pub hello: usize,
-    /// The entries in any one list or map of a message. The default is 2²⁴.
+    /// The entries in any one list or map of a message, and a third of those in all its lists.
+    /// The default is 2²⁴.
     pub items: usize,
     /// The paths in one `want`. The default is 4,096.
     pub paths: usize,

@@ -15,8 +15,18 @@ use crate::format::{HashFn, Link, Name, Path, Pattern};
 impl Message {
     /// Parses the body of a frame, in a session whose stores use `hash`.
     ///
-    /// A list or map with more than `max_items` entries is refused.
+    /// A list or map with more than `max_items` entries is refused, and so is a message with more
+    /// than three times as many in all.
     pub fn decode(body: &Bytes, hash: HashFn, max_items: usize) -> Result<Self, Error> {
+        Self::decode_counting(body, hash, max_items).map(|(message, _)| message)
+    }
+
+    /// Also returns the number of entries in all its lists and maps.
+    pub(super) fn decode_counting(
+        body: &Bytes,
+        hash: HashFn,
+        max_items: usize,
+    ) -> Result<(Self, usize), Error> {
         let field = |key| cbor::field(body, key)?.map(|mut at| cbor::token(&mut at)).transpose();
         let Some(Token::Text(kind)) = field("t")? else {
             return Err(Corrupt::MissingField("t").into());
@@ -29,13 +39,14 @@ impl Message {
             return Err(Unsupported::Version(version).into());
         }
 
-        let mut reader = Reader { d: minicbor::Decoder::new(body), body, hash, max_items };
+        let mut reader =
+            Reader { d: minicbor::Decoder::new(body), body, hash, max_items, items: 0 };
         let message = reader.message(kind)?;
         // The decoder tolerates long forms, repeated keys and trailing bytes. The encoder has none.
         if message.encode() != *body {
             return Err(Malformed("a message has an unknown field or is not canonical CBOR").into());
         }
-        Ok(message)
+        Ok((message, reader.items))
     }
 }
 
@@ -45,6 +56,7 @@ struct Reader<'a> {
     body: &'a Bytes,
     hash: HashFn,
     max_items: usize,
+    items: usize,
 }
 
 impl<'a> Reader<'a> {
@@ -153,17 +165,17 @@ impl<'a> Reader<'a> {
         (0..self.count(len)?).map(|_| Ok((self.name()?, self.link()?))).collect()
     }
 
-    fn count(&self, len: Option<u64>) -> Result<u64, Error> {
-        match len {
-            Some(len) if len > (self.body.len() - self.d.position()) as u64 => {
-                Err(Malformed("a list is longer than its message").into())
-            }
-            Some(len) if len > self.max_items as u64 => {
-                Err(Error::limit(Limit::Items, self.max_items))
-            }
-            Some(len) => Ok(len),
-            None => Err(Malformed("a list has no definite length").into()),
+    fn count(&mut self, len: Option<u64>) -> Result<usize, Error> {
+        let len = len.ok_or(Malformed("a list has no definite length"))?;
+        let left = self.body.len() - self.d.position();
+        let len = usize::try_from(len).ok().filter(|&len| len <= left);
+        let len = len.ok_or(Malformed("a list is longer than its message"))?;
+        // A `want` has three full lists at most. Proofs nest, and would square the limit.
+        self.items = self.items.saturating_add(len);
+        if len > self.max_items || self.items > self.max_items.saturating_mul(3) {
+            return Err(Error::limit(Limit::Items, self.max_items));
         }
+        Ok(len)
     }
 
     fn link(&mut self) -> Result<Cid, Error> {

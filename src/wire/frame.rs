@@ -36,6 +36,10 @@ struct Chunks {
 }
 
 impl Decoder {
+    /// The least that an entry of a list counts for. It may take one byte on the wire, but not
+    /// once it is decoded.
+    const ITEM_BYTES: usize = 16;
+
     /// Starts before `hello`, expecting refs of `hash`.
     pub fn new(hash: HashFn, limits: Limits) -> Self {
         let records = Records::default();
@@ -82,8 +86,9 @@ impl Decoder {
             _ => return Err(Malformed("a message is not a CBOR map").into()),
         }
         let Some(body) = body else { return Ok(None) };
-        self.message_bytes = self.message_bytes.saturating_add(body.len());
-        let message = Message::decode(&body, self.hash, self.limits.items)?;
+        let (message, items) = Message::decode_counting(&body, self.hash, self.limits.items)?;
+        let weight = body.len().max(items.saturating_mul(Self::ITEM_BYTES));
+        self.message_bytes = self.message_bytes.saturating_add(weight);
         self.greeted = true;
         self.pack = (message == Message::Pack).then(Chunks::default);
         Ok(Some(message))
