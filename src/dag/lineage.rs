@@ -118,7 +118,7 @@ impl Dag {
     }
 
     /// Up to `max` ancestors of `tips` that are not in `offered`, nearest first: each of the first
-    /// 32, then ever sparser ones, and the oldest.
+    /// 32, then ever sparser ones, and the oldest. Past those 32 it follows at most `max` chains.
     pub(crate) async fn sample_ancestors(
         &mut self,
         tips: &[Node],
@@ -143,6 +143,10 @@ impl Dag {
             let mut merged = HashSet::new();
             level =
                 level.into_iter().filter_map(parent).filter(|&node| merged.insert(node)).collect();
+            // Many tips on one chain would each walk all of it, and find only each other.
+            if distance >= 32 {
+                level.truncate(max);
+            }
             distance += 1;
         }
         sample.truncate(max);
