@@ -47,6 +47,7 @@
 //! | `testing` | a check that your store keeps the contract |
 //! | `disk`, `s3` | durable stores, on a filesystem and in a bucket |
 //! | `files` | snapshots of directories |
+//! | `conformance` | the session vectors, and a judge of other implementations |
 //! | `cli` | the `dagsync` command |
 
 #![cfg_attr(not(feature = "std"), no_std)]
@@ -74,6 +75,8 @@ pub mod store;
 #[forbid(unsafe_code)]
 pub mod wire;
 
+#[cfg(feature = "conformance")]
+pub mod conformance;
 #[cfg(feature = "std")]
 mod drive;
 #[cfg(feature = "testing")]
@@ -107,6 +110,8 @@ pub use format::{
     Revision, Selection,
 };
 pub use machine::{Config, Demand, Limits, Machine, Output, Progress, Stage};
+#[cfg(all(fuzzing, feature = "disk"))]
+pub use segment::check::check_indexes;
 pub use session::{Fetch, Filter, Mirror, Policy, Pull, Push, Report, Session, Target};
 pub use store::{AsyncStore, MemoryStore, Reply, Request, Store, StoreResult, Swap, Swapped};
 pub use wire::{Capabilities, Capability, Code};

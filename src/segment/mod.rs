@@ -4,6 +4,8 @@
 //! `docs/store.md` describes their bytes.
 
 mod builder;
+#[cfg(fuzzing)]
+pub(crate) mod check;
 mod collect;
 pub(crate) mod index;
 mod read;

@@ -1,6 +1,7 @@
 //! The commands.
 
 mod car;
+mod conform;
 mod files;
 mod inspect;
 mod names;
@@ -55,6 +56,10 @@ pub(crate) enum Command {
     Ls(files::Ls),
     /// Show one direction of a recorded session
     Inspect(inspect::Inspect),
+    /// Test another implementation against session vectors
+    Conform(conform::Conform),
+    /// Play one role of a session vector on stdio, as a COMMAND for `conform`
+    ConformPeer(conform::Peer),
     /// Print completions for a shell
     Completions {
         /// The shell
@@ -82,6 +87,8 @@ impl Command {
             Self::Restore(command) => command.run(context),
             Self::Ls(command) => command.run(context),
             Self::Inspect(command) => command.run(context),
+            Self::Conform(command) => command.run(context),
+            Self::ConformPeer(command) => command.run(),
             Self::Completions { shell } => completions(shell, &context.ui),
         }
     }
