@@ -17,7 +17,7 @@ pub fn children(store: &MemoryStore, cid: &Cid) -> Vec<Cid> {
     } else {
         store.block(cid).unwrap().to_vec()
     };
-    if cid.codec() == Codec::RAW.code() {
+    if [Codec::RAW.code(), Codec::CBOR.code()].contains(&cid.codec()) {
         return Vec::new();
     } else if cid.codec() == Codec::DAG_PB.code() {
         return vec![Cid::read_bytes(&data[4..]).unwrap()];

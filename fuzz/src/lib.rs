@@ -1,0 +1,30 @@
+//! What the targets share, much of it with the tests.
+
+#![allow(dead_code)]
+
+#[path = "../../tests/common"]
+mod common {
+    pub mod dags;
+    pub mod naive;
+}
+#[path = "../../tests/simulation/sim/mod.rs"]
+pub mod sim;
+
+use dagsync::{Bytes, Config, MemoryStore, blocking, job};
+
+/// Cuts `input` into short pieces, at places that follow from its length.
+pub fn pieces(input: &[u8]) -> Vec<Bytes> {
+    let (mut rest, mut pieces) = (Bytes::copy_from_slice(input), Vec::new());
+    let mut rng = fastrand::Rng::with_seed(input.len() as u64);
+    while !rest.is_empty() {
+        let most = if rng.bool() { 3 } else { 100 };
+        pieces.push(rest.split_to(rng.usize(1..=most).min(rest.len())));
+    }
+    pieces
+}
+
+/// Every block matches its hash, and every name's closure is complete.
+pub fn assert_sound(store: &MemoryStore) {
+    let audit = blocking::local(job::verify(Config::default()), store).unwrap();
+    assert!(audit.is_ok(), "{audit:?}");
+}

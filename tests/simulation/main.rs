@@ -1,0 +1,42 @@
+//! Runs the simulator over a range of seeds: `DAGSYNC_SEEDS=START..END`, or a few by default.
+
+#[path = "../common/mod.rs"]
+mod common;
+mod sim;
+
+use std::ops::Range;
+
+use sim::{Edit, Hostile, Role, Tally, simulate};
+
+fn seeds() -> Range<u64> {
+    let Ok(range) = std::env::var("DAGSYNC_SEEDS") else { return 0..2000 };
+    let (start, end) = range.split_once("..").expect("DAGSYNC_SEEDS is START..END");
+    start.parse().unwrap()..end.parse().unwrap()
+}
+
+/// A long run must meet each of `kinds`, or the simulator has stopped testing them.
+fn run(hostile: impl Fn(u64) -> Option<Hostile>, kinds: &[&str]) {
+    let mut tally = Tally::new();
+    seeds().for_each(|seed| simulate(seed, hostile(seed).as_ref(), &mut tally));
+    println!("{tally:#?}");
+    for kind in kinds.iter().filter(|_| seeds().count() >= 2000) {
+        assert!(tally.contains_key(kind), "no session had: {kind}");
+    }
+}
+
+#[test]
+fn honest_sessions_keep_every_invariant_under_every_fault() {
+    let kinds = ["ok", "cut", "INTERNAL", "CORRUPT", "power loss", "lost race", "repair round"];
+    run(|_| None, &kinds);
+}
+
+#[test]
+fn a_hostile_peer_breaks_no_invariant() {
+    let hostile = |seed: u64| {
+        let mut rng = fastrand::Rng::with_seed(!seed);
+        let role = if rng.bool() { Role::Source } else { Role::Sink };
+        let edits = (0..rng.usize(1..5)).map(|_| Edit::random(&mut rng)).collect();
+        Some(Hostile { role, edits })
+    };
+    run(hostile, &["ok", "PROTOCOL", "CORRUPT", "NOT_FOUND", "INCOMPLETE"]);
+}
