@@ -3,10 +3,12 @@
 use std::fs::{File, TryLockError};
 use std::ops::ControlFlow::Continue;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use dagsync::disk::DiskStore;
 use dagsync::durable::{Durable, Gc};
+use dagsync::future::Unblock;
 use dagsync::{MemoryStore, Progress, Store, blocking, future, job, testing};
 use tokio::sync::Notify;
 
@@ -56,7 +58,8 @@ fn gc_lock(store: &Path) -> PathBuf {
 }
 
 /// Drops a pull once it has 12 MB, which is more than it leaves in flight, and waits for its lease.
-async fn pull_and_drop(origin: &MemoryStore, store: &DiskStore) {
+async fn pull_and_drop(origin: &MemoryStore, store: DiskStore) -> DiskStore {
+    let store = Unblock::new(store);
     let ((near, far), mut session, enough) = (pipe::wide(), client(), Notify::new());
     let watch = |progress: &Progress| {
         if progress.bytes > 12_000_000 {
@@ -65,14 +68,19 @@ async fn pull_and_drop(origin: &MemoryStore, store: &DiskStore) {
         Continue(())
     };
     tokio::select! {
-        outcome = future::run_with(&mut session, near, store, watch) => panic!("{outcome:?}"),
+        outcome = future::run_with(&mut session, near, &store, watch) => panic!("{outcome:?}"),
         outcome = future::run(server(), far, origin) => panic!("{outcome:?}"),
         () = enough.notified() => {}
     }
-    let gc = File::open(gc_lock(store.path())).unwrap();
+    let gc = File::open(gc_lock(store.0.path())).unwrap();
     assert!(matches!(gc.try_lock(), Err(TryLockError::WouldBlock)));
     drop(session);
     gc.lock().unwrap();
+    // A pool thread lets go of the lease just before it lets go of the store.
+    while Arc::strong_count(&store.0) > 1 {
+        std::thread::yield_now();
+    }
+    Arc::into_inner(store.0).unwrap()
 }
 
 #[tokio::test]
@@ -80,8 +88,7 @@ async fn a_dropped_pull_resumes_on_the_same_handle_or_a_new_one() {
     let origin = tree(20, 2, |_| 100_000);
     for reopen in [false, true] {
         let dir = tempfile::tempdir().unwrap();
-        let mut store = open(dir.path());
-        pull_and_drop(&origin, &store).await;
+        let mut store = pull_and_drop(&origin, open(dir.path())).await;
         assert_eq!(store.names().unwrap(), []);
         if reopen {
             drop(store);
@@ -97,8 +104,7 @@ async fn a_dropped_pull_resumes_on_the_same_handle_or_a_new_one() {
 #[tokio::test]
 async fn gc_runs_after_a_dropped_pull_and_a_later_pull_is_complete() {
     let (origin, dir) = (tree(20, 2, |_| 100_000), tempfile::tempdir().unwrap());
-    let store = open(dir.path());
-    pull_and_drop(&origin, &store).await;
+    let store = pull_and_drop(&origin, open(dir.path())).await;
     let collected = store.gc(&Gc::now()).unwrap();
     assert!(collected.removed_blocks > 0 && collected.kept_blocks == 0, "{collected:?}");
     assert_eq!(pull(&origin, &store).await.progress.blocks as usize, origin.len());
