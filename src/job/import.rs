@@ -34,7 +34,7 @@ impl Import {
     }
 }
 
-/// What an import writes into its revisions.
+/// What [`commit`](super::commit()) or an import writes into a revision.
 #[derive(Clone, Debug, Default)]
 pub struct Commit {
     /// A description.
@@ -144,7 +144,7 @@ async fn absent(dag: &mut Dag, intake: &mut Intake, roots: &[Node]) -> Result<Ve
 }
 
 /// Turns each root into the next revision of its name, unless the name has that root already.
-async fn wrap(
+pub(super) async fn wrap(
     dag: &mut Dag,
     commit: &Commit,
     updates: &mut Vec<Update>,

@@ -3,11 +3,13 @@
 //! [`import`] reads a stream and [`export`] writes one. The rest need only the store, so run them
 //! with [`blocking::local`](crate::blocking::local) or over an empty stream.
 
+mod commit;
 mod export;
 mod import;
 mod names;
 mod verify;
 
+pub use commit::commit;
 pub use export::{Export, export};
 pub use import::{Commit, Import, Imported, import};
 pub use names::{bind, log, remove, resolve};

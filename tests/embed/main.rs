@@ -4,6 +4,7 @@
 mod common;
 mod support;
 
+mod commit;
 mod contract;
 mod control;
 #[cfg(feature = "disk")]
