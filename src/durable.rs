@@ -1,12 +1,14 @@
 //! What the durable stores offer beyond the [`Store`] contract.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use cid::Cid;
 
 use crate::error::Error;
 use crate::format::Name;
-use crate::machine::Config;
+use crate::job::{self, Reachable};
+use crate::machine::{Config, Machine};
 use crate::store::{Store, StoreResult};
 
 /// A store that outlives its process, and that many processes can use at once.
@@ -56,6 +58,19 @@ impl Gc {
         Self { grace: Duration::ZERO, ..Self::default() }
     }
 
+    /// The job that finds what `names` reach, and the former targets that are still in grace.
+    pub(crate) fn marking(
+        &self,
+        names: Vec<(Name, Cid)>,
+        log: impl IntoIterator<Item = Moved>,
+    ) -> Machine<Reachable> {
+        let spares = self.spares();
+        let recent = log.into_iter().filter(|moved| spares(moved.time));
+        let former = recent.flat_map(|moved| moved.old.into_iter().chain(moved.new)).collect();
+        let roots = names.into_iter().map(|(_, target)| target).collect();
+        job::reachable(roots, former, self.config.clone())
+    }
+
     /// Whether something that happened at `time`, in Unix seconds, is still in its grace period.
     pub(crate) fn spares(&self) -> impl Fn(u64) -> bool + Copy + use<> {
         let (grace, now) = (self.grace, unix_time());
@@ -83,4 +98,9 @@ pub struct Collected {
 
 pub(crate) fn unix_time() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
+}
+
+/// Nothing that these locks guard is left half changed by a panic.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -13,7 +13,7 @@ use super::{DiskStore, view};
 use crate::durable::{Collected, Gc};
 use crate::error::Error;
 use crate::format::car;
-use crate::job::{self, Reachable};
+use crate::job::Reachable;
 use crate::machine::Output;
 use crate::segment::index::{Entry, Layout};
 use crate::segment::{self, Builder, Census, FileId, Location, Segment};
@@ -28,10 +28,7 @@ pub(super) fn collect(store: &DiskStore, options: &Gc) -> Result<Collected, Erro
 
     let spares = options.spares();
     let (names, log) = shared.catalog.read(|catalog| Ok((catalog.names()?, catalog.log()?)))?;
-    let recent = log.into_iter().filter(|moved| spares(moved.time));
-    let former = recent.flat_map(|moved| moved.old.into_iter().chain(moved.new)).collect();
-    let roots = names.into_iter().map(|(_, target)| target).collect();
-    let marking = job::reachable(roots, former, options.config.clone());
+    let marking = options.marking(names, log);
     let live = crate::blocking::local(marking, &DiskStore::new(shared.clone(), true))?;
 
     // Sweeping also clears away the copies of a compaction that failed, perhaps on a full disk.

@@ -142,13 +142,7 @@ impl Store for DiskStore {
     }
 
     fn put(&self, blocks: &[Block]) -> StoreResult<()> {
-        if let Some(foreign) = blocks.iter().find(|block| !self.shared.hash.owns(block.cid())) {
-            return Err(crate::StoreError::new(format!(
-                "{} does not use {}",
-                foreign.cid(),
-                self.shared.hash
-            )));
-        }
+        segment::check_hashes(self.shared.hash, blocks)?;
         lock(&self.handle.writer).put(blocks)
     }
 

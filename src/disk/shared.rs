@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 
 use bytes::Bytes;
 
@@ -14,6 +14,7 @@ use super::error::{At, DiskError, Result};
 use super::incoming::{Marker, Sealed};
 use super::lmdb::{Lmdb, Tx, Writer};
 use super::view::{self, View};
+pub(super) use crate::durable::lock;
 use crate::error::PeerText;
 use crate::format::{Formats, HashFn};
 use crate::segment::index::{self, Layout, Listing};
@@ -216,9 +217,4 @@ fn initialize(dir: &Dir, catalog: &Lmdb, hash: HashFn) -> Result<(u32, String)> 
         Some(format) => Ok(format),
         None => catalog.initialize(hash).map(|()| (VERSION, hash.name().into())),
     })
-}
-
-/// Nothing that these locks guard is left half changed by a panic.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

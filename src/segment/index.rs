@@ -213,11 +213,15 @@ pub(crate) fn merge<'a>(
     .filter(move |entry| last.replace(entry.digest) != Some(entry.digest))
 }
 
-/// The indexes that are due to be merged into one: none while there are few, and then the small
-/// ones, so that each that stays is larger than all the smaller ones together.
+/// The indexes that are due to be merged into one, which is none while there are few.
 pub(crate) fn due_for_merge(live: &[Listing]) -> Vec<Listing> {
     const FEW: usize = 8;
 
+    if live.len() > FEW { out_of_proportion(live) } else { Vec::new() }
+}
+
+/// The small indexes to merge, so that each that stays is larger than all the smaller ones together.
+pub(crate) fn out_of_proportion(live: &[Listing]) -> Vec<Listing> {
     let mut by_size = live.to_vec();
     by_size.sort_by_key(|listing| listing.entries);
     let (mut smaller, mut due) = (0u64, 0);
@@ -227,6 +231,6 @@ pub(crate) fn due_for_merge(live: &[Listing]) -> Vec<Listing> {
         }
         smaller = smaller.saturating_add(listing.entries);
     }
-    by_size.truncate(if live.len() > FEW { due } else { 0 });
+    by_size.truncate(due);
     by_size
 }

@@ -12,9 +12,9 @@ mod read;
 #[cfg(feature = "disk")]
 mod scan;
 
-pub(crate) use builder::Builder;
+pub(crate) use builder::{Builder, check_hashes};
 pub(crate) use collect::{Census, Segment};
-pub(crate) use read::{Span, spans, within_budget};
+pub(crate) use read::{Span, block_of, spans, within_budget};
 #[cfg(feature = "disk")]
 pub(crate) use scan::scan;
 
@@ -51,7 +51,7 @@ impl std::fmt::Display for FileId {
 }
 
 /// Where a block's whole section lies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Location {
     pub(crate) segment: FileId,
     pub(crate) offset: u32,
