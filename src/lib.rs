@@ -89,6 +89,8 @@ pub mod net;
 pub mod disk;
 #[cfg(any(feature = "disk", feature = "s3"))]
 pub mod durable;
+#[cfg(feature = "s3")]
+pub mod s3;
 #[cfg(any(feature = "disk", feature = "s3"))]
 mod segment;
 

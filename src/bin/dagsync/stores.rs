@@ -7,6 +7,8 @@ use std::sync::OnceLock;
 
 use dagsync::disk::{DiskError, DiskStore};
 use dagsync::durable::Durable;
+#[cfg(feature = "s3")]
+use dagsync::s3::{Bucket, S3Error, S3Store};
 use dagsync::store::{Lease, Mark};
 use dagsync::{
     Block, Bytes, Cid, HashFn, MemoryStore, Multihash, Name, Selection, Store, StoreResult, Swap,
@@ -17,12 +19,24 @@ use dagsync::{
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Location {
     Disk(PathBuf),
+    /// `s3://BUCKET/PREFIX`.
+    #[cfg(feature = "s3")]
+    S3(String),
 }
 
 impl Location {
     pub(crate) fn parse(text: OsString) -> Result<Self, String> {
         match text.to_string_lossy().split_once("://") {
             _ if text.is_empty() => Err("a store's path cannot be empty".into()),
+            #[cfg(feature = "s3")]
+            Some(("s3", _)) => {
+                let url = text.into_string().map_err(|_| "an s3:// address must be UTF-8")?;
+                Ok(Self::S3(url))
+            }
+            #[cfg(not(feature = "s3"))]
+            Some(("s3", _)) => {
+                Err("this build has no S3 support; install dagsync with `--features cli,s3`".into())
+            }
             Some((scheme, _)) if !scheme.contains('/') => {
                 Err(format!("{scheme:?} is not a known kind of store"))
             }
@@ -33,6 +47,8 @@ impl Location {
     pub(crate) fn open(&self) -> StoreResult<Box<dyn Durable>> {
         match self {
             Self::Disk(path) => Ok(Box::new(DiskStore::open(path)?)),
+            #[cfg(feature = "s3")]
+            Self::S3(url) => Ok(Box::new(S3Store::open(Bucket::from_env(url)?)?)),
         }
     }
 
@@ -40,6 +56,8 @@ impl Location {
     pub(crate) fn find(&self) -> StoreResult<Option<Box<dyn Durable>>> {
         match self.open() {
             Err(error) if matches!(error.downcast_ref(), Some(DiskError::NotAStore(_))) => Ok(None),
+            #[cfg(feature = "s3")]
+            Err(error) if matches!(error.downcast_ref(), Some(S3Error::NoStore(_))) => Ok(None),
             opened => opened.map(Some),
         }
     }
@@ -48,6 +66,8 @@ impl Location {
     pub(crate) fn open_or_create(&self, hash: HashFn) -> StoreResult<Box<dyn Durable>> {
         match self {
             Self::Disk(path) => Ok(Box::new(DiskStore::open_or_create(path, hash)?)),
+            #[cfg(feature = "s3")]
+            Self::S3(url) => Ok(Box::new(S3Store::open_or_create(Bucket::from_env(url)?, hash)?)),
         }
     }
 
@@ -63,6 +83,8 @@ impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Disk(path) => path.display().fmt(f),
+            #[cfg(feature = "s3")]
+            Self::S3(url) => url.fmt(f),
         }
     }
 }
