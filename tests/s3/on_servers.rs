@@ -39,7 +39,8 @@ on_both!(
     two_servers_and_32_clients_lose_no_update,
     a_commit_whose_answer_is_lost_is_applied_once,
     a_killed_push_binds_nothing_and_its_rerun_resumes,
-    a_bucket_is_a_store_and_a_remote
+    a_bucket_is_a_store_and_a_remote,
+    a_snapshot_remembers_its_directory
 );
 
 fn keeps_the_contract(server: &Server) {
@@ -157,6 +158,25 @@ fn a_bucket_is_a_store_and_a_remote(server: &Server) {
     assert_eq!(process(server.address, URL).keys().unwrap(), Some(vec![]));
     succeed(dagsync(server.address, &copy, &["push", URL]));
     on_bucket(&["verify"]);
+}
+
+fn a_snapshot_remembers_its_directory(server: &Server) {
+    let command = |args: &[&str]| {
+        let mut command = dagsync(server.address, URL, args);
+        command.current_dir(&server.dir).env("XDG_CACHE_HOME", server.dir.path().join("cache"));
+        command
+    };
+    let file = |dir: &str| server.dir.path().join(dir).join("file");
+    std::fs::create_dir(server.dir.path().join("first")).unwrap();
+    std::fs::write(file("first"), "one").unwrap();
+    succeed(command(&["snapshot", "first", "--name", "main"]));
+    succeed(command(&["restore", "main", "second"]));
+    assert_eq!(std::fs::read(file("second")).unwrap(), b"one");
+
+    std::fs::write(file("second"), "two").unwrap();
+    succeed(command(&["snapshot", "second", "--name", "main"]));
+    let undoing = command(&["snapshot", "first", "--name", "main"]).output().unwrap();
+    assert_eq!(undoing.status.code(), Some(3));
 }
 
 #[test]

@@ -154,7 +154,22 @@ fn write_entry(out: &mut dyn Write, Entry { name, kind, mode, .. }: &Entry) -> i
 fn places(store: &Location) -> (Option<PathBuf>, Option<PathBuf>) {
     match store {
         Location::Disk(path) => (Some(path.clone()), Some(path.join("cache"))),
+        #[cfg(feature = "s3")]
+        Location::S3(url) => (None, bucket_cache(url)),
     }
+}
+
+/// What this machine knows of its directories has no place in a bucket that others share.
+#[cfg(feature = "s3")]
+fn bucket_cache(url: &str) -> Option<PathBuf> {
+    let setting = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+    let base = setting("XDG_CACHE_HOME").map(PathBuf::from);
+    let base = base.or_else(|| Some(std::env::home_dir()?.join(".cache")))?;
+    let endpoints = ["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"];
+    let endpoint = endpoints.into_iter().find_map(setting).unwrap_or_default();
+    let place = [endpoint.as_encoded_bytes(), url.trim_end_matches('/').as_bytes()].concat();
+    let key = dagsync::Block::new(HashFn::SHA2_256, dagsync::Codec::RAW, place);
+    Some(base.join("dagsync").join(key.cid().to_string()))
 }
 
 /// A callback that shows progress until it is dropped, and cancels on a signal.
