@@ -104,7 +104,9 @@ impl Peer {
 
     fn greeted_in_cbor(&self) -> bool {
         let mut body = &self.greeting[..];
-        varint::take(&mut body).is_ok() && body.first().is_some_and(|byte| byte >> 5 == 5)
+        // After an empty frame, whether the next byte is here is a matter of timing.
+        varint::take(&mut body).is_ok_and(|len| len > 0)
+            && body.first().is_some_and(|byte| byte >> 5 == 5)
     }
 
     fn check_hash(&self, hello: &Hello) -> Result<(), Error> {

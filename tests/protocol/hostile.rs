@@ -191,6 +191,12 @@ fn another_protocol_is_refused_at_its_second_byte_and_quoted_safely() {
 }
 
 #[test]
+fn an_empty_first_frame_gets_one_answer_whatever_follows_it() {
+    let answer = |input| pair::replay(Session::pull(Pull::all()), &MemoryStore::new(), input).wrote;
+    assert_eq!(answer(&[0, 0xa0]), answer(&[0]));
+}
+
+#[test]
 fn the_text_of_an_error_is_capped_and_escaped_and_never_answered() {
     let error =
         Message::Error { code: "LATER".into(), message: "\x1b]0;x\x07\u{202e}".repeat(1000) };
