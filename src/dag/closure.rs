@@ -145,7 +145,6 @@ impl Closure {
                         progress.checked_bytes += block.len() as u64;
                     });
                 }
-                children.clear();
                 match dag.graph.children(node, &block, &mut children) {
                     Ok(()) => {
                         on_edges(node, &children);

@@ -58,7 +58,6 @@ impl Exclusion {
             in_doubt.extend(older);
             newer.retain(|node| !node.leaf);
             dag.read(&newer, |dag, node, block| {
-                children.clear();
                 // A node that cannot be read fails the pack when its turn comes.
                 if block.is_some_and(|data| dag.graph.children(node, &data, &mut children).is_ok())
                 {

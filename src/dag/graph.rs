@@ -24,11 +24,13 @@ pub(crate) struct Graph {
     hash: HashFn,
     formats: Formats,
     digests: Digests,
+    /// The digests in the node that is being read.
+    links: Vec<u8>,
 }
 
 impl Graph {
     pub(crate) fn new(hash: HashFn, formats: Formats) -> Self {
-        Self { hash, formats, digests: Digests::new(hash.digest_len()) }
+        Self { hash, formats, digests: Digests::new(hash.digest_len()), links: Vec::new() }
     }
 
     pub(crate) fn hash(&self) -> HashFn {
@@ -75,7 +77,7 @@ impl Graph {
         }
     }
 
-    /// Appends the stored children of `node`, whose block is `data`, in encoded order.
+    /// Fills `children` with the stored children of `node`, whose block is `data`, in order.
     pub(crate) fn children(
         &mut self,
         node: Node,
@@ -83,11 +85,22 @@ impl Graph {
         children: &mut Vec<Node>,
     ) -> Result<(), Error> {
         let cid = self.cid(node);
-        let Self { hash, formats, digests } = self;
+        let Self { hash, formats, digests, links } = self;
+        children.clear();
+        links.clear();
         formats.children(*hash, Link::from(&cid), data, &mut |link| {
-            children.push(intern(formats, digests, link)?);
+            let (kind, leaf) = kind(formats, link)?;
+            children.push(Node { block: 0, kind, leaf });
+            links.extend_from_slice(link.digest);
             Ok(())
-        })
+        })?;
+        // Numbering comes second, so that the lookups of all the links overlap.
+        let links = links.chunks_exact(hash.digest_len());
+        digests.warm(links.clone());
+        for (child, digest) in children.iter_mut().zip(links) {
+            child.block = number(digests, digest)?;
+        }
+        Ok(())
     }
 
     /// `None` if `node` is not a revision, and otherwise its `prev`.
@@ -143,10 +156,12 @@ impl Graph {
 #[inline]
 fn intern(formats: &Formats, digests: &mut Digests, link: Link<'_>) -> Result<Node, Error> {
     let (kind, leaf) = kind(formats, link)?;
-    let block = digests
-        .insert(link.digest)
-        .ok_or_else(|| Error::limit(Limit::Blocks, Digests::CAPACITY))?;
-    Ok(Node { block, kind, leaf })
+    Ok(Node { block: number(digests, link.digest)?, kind, leaf })
+}
+
+#[inline]
+fn number(digests: &mut Digests, digest: &[u8]) -> Result<u32, Error> {
+    digests.insert(digest).ok_or_else(|| Error::limit(Limit::Blocks, Digests::CAPACITY))
 }
 
 #[inline]

@@ -40,7 +40,7 @@ impl Intake {
     pub(crate) fn accept(&mut self, dag: &mut Dag, cid: Cid, data: Bytes) -> Result<(), Error> {
         let block = verify(dag, cid, data)?;
         let node = self.note(dag, &block)?;
-        self.queue(dag, node, block);
+        self.queue(node, block);
         Ok(())
     }
 
@@ -49,7 +49,7 @@ impl Intake {
     pub(crate) fn accept_any(&mut self, dag: &mut Dag, cid: Cid, data: Bytes) -> Result<(), Error> {
         let block = verify(dag, cid, data)?;
         let node = self.note(dag, &block).or_else(|_| dag.graph.raw(block.key()))?;
-        self.queue(dag, node, block);
+        self.queue(node, block);
         Ok(())
     }
 
@@ -66,11 +66,10 @@ impl Intake {
     }
 
     #[inline]
-    fn queue(&mut self, dag: &Dag, node: Node, block: Block) {
+    fn queue(&mut self, node: Node, block: Block) {
         // A repeat counts too: the blocks beside it keep alive the buffer that it came in.
         self.batch_weight += block.data().len() + Self::BLOCK_OVERHEAD;
         if self.received.insert(node) {
-            dag.port.count(|progress| progress.add_block(block.data().len()));
             self.batch.push(block);
         }
     }
@@ -131,6 +130,9 @@ impl Intake {
         }
         let capacity = self.batch.len();
         let blocks = mem::replace(&mut self.batch, Vec::with_capacity(capacity));
+        dag.port.count(|progress| {
+            blocks.iter().for_each(|block| progress.add_block(block.data().len()))
+        });
         if self.distrust {
             let mut nodes = dag.graph.nodes(blocks.iter().map(Block::cid))?;
             dag.read(&nodes, |_, _, _| Ok(())).await?;

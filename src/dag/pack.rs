@@ -160,12 +160,11 @@ impl Packer {
     fn emit(&mut self, dag: &Dag, node: Node, data: Bytes) -> bool {
         self.rules.sent.insert(node);
         let (cid, len) = (dag.graph.link(node), data.len());
-        dag.port.count(|progress| progress.add_block(len));
         let head = |out: &mut BytesMut| {
             self.framing.open(out, car::section_len(cid, len));
             car::put_section_head(out, cid, len);
         };
-        dag.port.write(head, data)
+        dag.port.write_block(head, data)
     }
 }
 

@@ -127,7 +127,6 @@ impl Search {
         let mut children = Vec::new();
         dag.read(&nodes, |dag, node, block| {
             let cost = costs.next().unwrap_or(1);
-            children.clear();
             // A node that cannot be read hides its children, and not finding is always safe.
             if let Some(block) = block
                 && dag.graph.children(node, &block, &mut children).is_ok()

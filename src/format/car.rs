@@ -142,10 +142,19 @@ impl Reader {
     #[inline]
     fn step(&mut self, input: &mut Bytes) -> Result<Option<Item>, Error> {
         match &mut self.state {
-            State::Sections => match self.records.next(input, self.max_section)? {
-                Some(body) => return self.section(body),
-                None => return Ok(None),
-            },
+            State::Sections => {
+                // A source hands over a large block as a piece of its own, right after its CID.
+                if !self.records.partial().is_empty()
+                    && let Ok(link) = Link::parse(self.records.partial())
+                    && let Some(cid) = link.to_cid().filter(|_| link.inline().is_none())
+                    && let Some(data) = self.records.take_rest(input)
+                {
+                    return Ok(Some(Item::Section(cid, data)));
+                }
+                if let Some(body) = self.records.next(input, self.max_section)? {
+                    return self.section(body);
+                }
+            }
             State::Header => match self.records.next(input, self.max_section)? {
                 Some(body) => return self.header(&body),
                 None if self.records.partial().first().is_none_or(|byte| byte >> 5 == 5) => {}

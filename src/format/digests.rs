@@ -1,36 +1,30 @@
 //! A compact set of digests that numbers them in the order they are added.
 
-use alloc::vec::Vec;
+use alloc::{vec, vec::Vec};
 use core::hash::{BuildHasher, Hasher};
 
 use foldhash::fast::RandomState;
-use hashbrown::hash_table::{Entry, HashTable};
 
 /// Digests of one length, packed end to end and indexed by a seeded hash of each whole digest.
+///
+/// With small blocks, a sync spends most of its time on the cache misses of this table. So it is
+/// a plain array with linear probing, which takes one miss for each lookup where a general map
+/// takes two, and lets a batch take them all at once through [`Self::warm`].
 #[derive(Clone, Debug)]
 pub(crate) struct Digests {
     width: usize,
     packed: Vec<u8>,
-    table: HashTable<Slot>,
+    len: usize,
+    /// Each is zero, or a hash above one more than a number. At least a quarter are zero.
+    slots: Vec<u64>,
     seed: RandomState,
 }
 
-/// Holds the hash beside the number, so that growing the table never visits the digests.
-#[derive(Clone, Copy, Debug)]
-struct Slot {
-    hash: u32,
-    id: u32,
-}
-
 impl Digests {
-    pub(crate) const CAPACITY: usize = u32::MAX as usize;
+    pub(crate) const CAPACITY: usize = 3 << 30;
 
     pub(crate) fn new(width: usize) -> Self {
-        Self { width, packed: Vec::new(), table: HashTable::new(), seed: RandomState::default() }
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.table.len()
+        Self { width, packed: Vec::new(), len: 0, slots: vec![0; 16], seed: RandomState::default() }
     }
 
     #[inline]
@@ -38,47 +32,89 @@ impl Digests {
         &self.packed[id as usize * self.width..][..self.width]
     }
 
+    /// Brings the slots of `digests` into the cache. The loads are independent, so they overlap.
     #[inline]
-    pub(crate) fn find(&self, digest: &[u8]) -> Option<u32> {
-        let hash = self.hash(digest);
-        let same = |slot: &Slot| slot.hash == hash && self.get(slot.id) == digest;
-        self.table.find(spread(hash), same).map(|slot| slot.id)
+    pub(crate) fn warm<'a>(&self, digests: impl Iterator<Item = &'a [u8]>) {
+        if self.slots.len() > 1 << 14 {
+            let touched =
+                digests.fold(0, |sum, digest| sum ^ self.slots[self.home(self.hash(digest))]);
+            core::hint::black_box(touched);
+        }
     }
 
-    /// The number of `digest`, which is [`Self::len`] if it is new. `None` if the set is full.
+    #[inline]
+    pub(crate) fn find(&self, digest: &[u8]) -> Option<u32> {
+        self.probe(self.hash(digest), digest).ok()
+    }
+
+    /// The number of `digest`, which is the next one if it is new. `None` if the set is full.
     #[inline]
     pub(crate) fn insert(&mut self, digest: &[u8]) -> Option<u32> {
         debug_assert_eq!(digest.len(), self.width);
-        let (hash, id) = (self.hash(digest), self.len());
-        let Self { width, packed, table, .. } = self;
-        let same = |slot: &Slot| {
-            slot.hash == hash && packed[slot.id as usize * *width..][..*width] == *digest
+        let hash = self.hash(digest);
+        let vacant = match self.probe(hash, digest) {
+            Ok(id) => return Some(id),
+            Err(_) if self.len == Self::CAPACITY => return None,
+            Err(vacant) => vacant,
         };
-        match table.entry(spread(hash), same, |slot| spread(slot.hash)) {
-            Entry::Occupied(entry) => Some(entry.get().id),
-            Entry::Vacant(_) if id == Self::CAPACITY => None,
-            Entry::Vacant(entry) => {
-                entry.insert(Slot { hash, id: id as u32 });
-                // Doubling would leave up to half of the largest allocation in a session unused.
-                if packed.capacity() - packed.len() < *width {
-                    packed.reserve_exact(packed.len() / 4 + 64 * *width);
+        // Doubling would leave up to half of the largest allocation in a session unused.
+        if self.packed.capacity() - self.packed.len() < self.width {
+            self.packed.reserve_exact(self.packed.len() / 4 + 64 * self.width);
+        }
+        self.packed.extend_from_slice(digest);
+        self.len += 1;
+        self.slots[vacant] = u64::from(hash) << 32 | self.len as u64;
+        if self.len > self.slots.len() / 4 * 3 {
+            self.grow();
+        }
+        Some(self.len as u32 - 1)
+    }
+
+    /// The number of `digest`, or else the slot where it belongs.
+    #[inline]
+    fn probe(&self, hash: u32, digest: &[u8]) -> Result<u32, usize> {
+        let mut place = self.home(hash);
+        loop {
+            match self.slots[place] {
+                0 => return Err(place),
+                slot if (slot >> 32) as u32 == hash && self.get(slot as u32 - 1) == digest => {
+                    return Ok(slot as u32 - 1);
                 }
-                packed.extend_from_slice(digest);
-                Some(id as u32)
+                _ => place = self.after(place),
             }
         }
+    }
+
+    /// Slots are in the order of their hashes, so this reads and writes memory in sequence.
+    #[cold]
+    fn grow(&mut self) {
+        let doubled = vec![0; 2 * self.slots.len()];
+        for slot in
+            core::mem::replace(&mut self.slots, doubled).into_iter().filter(|&slot| slot != 0)
+        {
+            let mut place = self.home((slot >> 32) as u32);
+            while self.slots[place] != 0 {
+                place = self.after(place);
+            }
+            self.slots[place] = slot;
+        }
+    }
+
+    #[inline]
+    fn home(&self, hash: u32) -> usize {
+        ((u64::from(hash) * self.slots.len() as u64) >> 32) as usize
+    }
+
+    #[inline]
+    fn after(&self, place: usize) -> usize {
+        (place + 1) & (self.slots.len() - 1)
     }
 
     #[inline]
     fn hash(&self, digest: &[u8]) -> u32 {
         let mut hasher = self.seed.build_hasher();
-        hasher.write(digest);
-        hasher.finish() as u32
+        // The hasher has a short path for pieces of this size.
+        digest.chunks(16).for_each(|piece| hasher.write(piece));
+        (hasher.finish() >> 32) as u32
     }
-}
-
-/// The table takes its bucket from the low bits of a hash and its tag from the high ones.
-#[inline]
-fn spread(hash: u32) -> u64 {
-    u64::from(hash).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }

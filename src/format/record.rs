@@ -66,6 +66,13 @@ impl Records {
         Ok(Some(mem::take(&mut self.body).into()))
     }
 
+    /// Finishes a record without joining it: takes the rest, if `input` holds all of that.
+    pub(crate) fn take_rest(&mut self, input: &mut Bytes) -> Option<Bytes> {
+        let rest = self.len?.checked_sub(self.body.len()).filter(|&rest| rest <= input.len())?;
+        *self = Self::default();
+        Some(input.split_to(rest))
+    }
+
     /// What has arrived of an unfinished record.
     pub(crate) fn partial(&self) -> &[u8] {
         &self.body

@@ -144,13 +144,17 @@ impl Port {
         self.shared().draining = Some((decoder, 1 << 20));
     }
 
-    /// Writes what `head` gives and then `data`. Returns whether there is room for more.
+    /// Writes what `head` gives and then `data`.
+    pub(crate) fn write(&self, head: impl FnOnce(&mut BytesMut), data: Bytes) {
+        self.shared().write(head, data);
+    }
+
+    /// Writes and counts a block. Returns whether there is room for more.
     #[inline]
-    pub(crate) fn write(&self, head: impl FnOnce(&mut BytesMut), data: Bytes) -> bool {
+    pub(crate) fn write_block(&self, head: impl FnOnce(&mut BytesMut), data: Bytes) -> bool {
         let mut shared = self.shared();
-        let before = shared.output.remaining();
-        shared.output.push(head, data);
-        shared.progress.written += (shared.output.remaining() - before) as u64;
+        shared.progress.add_block(data.len());
+        shared.write(head, data);
         shared.output.remaining() < Self::BACKLOG
     }
 
@@ -210,6 +214,13 @@ impl Port {
 }
 
 impl Shared {
+    #[inline]
+    fn write(&mut self, head: impl FnOnce(&mut BytesMut), data: Bytes) {
+        let before = self.output.remaining();
+        self.output.push(head, data);
+        self.progress.written += (self.output.remaining() - before) as u64;
+    }
+
     pub(super) fn feed(&mut self, bytes: Bytes) {
         if !bytes.is_empty() && !self.input_closed {
             self.input_len += bytes.len();

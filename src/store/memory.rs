@@ -169,11 +169,13 @@ impl Content {
 impl Store for MemoryStore {
     fn has(&self, keys: &[Multihash]) -> StoreResult<Vec<bool>> {
         let content = self.0.read();
+        content.digests.warm(keys.iter().map(Multihash::digest));
         Ok(keys.iter().map(|key| content.get(key).is_some()).collect())
     }
 
     fn get(&self, keys: &[Multihash], budget: usize) -> StoreResult<Vec<Option<Bytes>>> {
         let content = self.0.read();
+        content.digests.warm(keys.iter().map(Multihash::digest));
         get_each(keys, budget, |key| Ok(content.get(key).cloned()))
     }
 
@@ -183,6 +185,7 @@ impl Store for MemoryStore {
         if let Some(foreign) = blocks.iter().find(|block| !hash.owns(block.cid())) {
             return Err(StoreError::new(format!("{} does not use {hash}", foreign.cid())));
         }
+        content.digests.warm(blocks.iter().map(|block| block.key().digest()));
         blocks.iter().for_each(|block| content.insert(block));
         Ok(())
     }

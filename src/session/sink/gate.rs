@@ -48,7 +48,6 @@ impl Gate {
                     passed.push(node);
                     return Ok(());
                 };
-                children.clear();
                 dag.graph.children(node, &block, &mut children)?;
                 intake.closure.settle(node, &children);
                 Ok(())
