@@ -20,6 +20,7 @@ mod error;
 mod gc;
 mod incoming;
 mod lmdb;
+mod mapped;
 mod reindex;
 mod shared;
 mod view;

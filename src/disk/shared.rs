@@ -149,16 +149,18 @@ impl Shared {
             sealed.iter().try_for_each(|sealed| sealed.publish(catalog))?;
             work(catalog)
         })?;
-        if let Some(sealed) = sealed {
-            sealed.finish(&self.dir);
-            // The commit stands whether or not this works, and the next one tries again.
-            _ = self.merge();
-        }
+        sealed.into_iter().for_each(|sealed| sealed.finish(&self.dir));
         Ok(value)
     }
 
-    fn merge(&self) -> Result<()> {
-        if index::due_for_merge(&self.catalog.read(|catalog| catalog.state())?.indexes).is_empty() {
+    /// Merges indexes if there are more than `few`. If that fails, the next writer tries again.
+    pub(super) fn tidy(&self, few: usize) {
+        _ = self.merge(few);
+    }
+
+    fn merge(&self, few: usize) -> Result<()> {
+        if index::due_for_merge(&self.catalog.read(|catalog| catalog.state())?.indexes, few).is_empty()
+        {
             return Ok(());
         }
         let Some(_no_gc) = Lock::attempt(&self.dir.data, Access::Shared)? else { return Ok(()) };
@@ -166,7 +168,7 @@ impl Shared {
             return Ok(());
         };
         let view = self.view()?;
-        let due = index::due_for_merge(&view.listings());
+        let due = index::due_for_merge(&view.listings(), few);
         let merged = view::write_index(
             &self.dir,
             Layout::of(self.hash),
@@ -202,6 +204,7 @@ impl Shared {
                 marker.remove(&self.dir);
             } else if let Some(sealed) = marker.salvage(&self.dir, self.hash)? {
                 self.commit(Some(sealed), |_| Ok(()))?;
+                self.tidy(index::FEW);
             }
         }
         Ok(())

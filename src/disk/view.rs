@@ -2,16 +2,13 @@
 
 use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::path::Path;
 use std::sync::Arc;
-
-use memmap2::Mmap;
 
 use super::catalog::{Discards, State};
 use super::dir::Dir;
-use super::error::{At, DiskError, Result};
-use crate::error::Malformed;
-use crate::segment::index::{self, Entries, Entry, Layout, Listing};
+use super::error::{At, Result};
+use super::mapped::Mapped;
+use crate::segment::index::{self, Entry, Layout, Listing};
 use crate::segment::{FileId, Location};
 
 pub(super) struct View {
@@ -19,7 +16,7 @@ pub(super) struct View {
     pub(super) discards: Discards,
     layout: Layout,
     /// Largest first, since that is where a block most likely is.
-    indexes: Vec<(Listing, Arc<Mmap>)>,
+    indexes: Vec<Arc<Mapped>>,
 }
 
 impl View {
@@ -31,17 +28,17 @@ impl View {
     pub(super) fn advance(&self, dir: &Dir, state: State, discards: Discards) -> Result<Self> {
         let mut indexes = Vec::new();
         for listing in state.indexes {
-            indexes.push(match self.indexes.iter().find(|(known, _)| *known == listing) {
+            indexes.push(match self.indexes.iter().find(|known| known.listing == listing) {
                 Some(mapped) => mapped.clone(),
-                None => (listing, Arc::new(map(&dir.index(listing.id), self.layout, &listing)?)),
+                None => Arc::new(Mapped::open(&dir.index(listing.id), self.layout, listing)?),
             });
         }
-        indexes.sort_by_key(|(listing, _)| std::cmp::Reverse(listing.entries));
+        indexes.sort_by_key(|index| std::cmp::Reverse(index.listing.entries));
         Ok(Self { clock: state.clock, discards, layout: self.layout, indexes })
     }
 
     pub(super) fn listings(&self) -> Vec<Listing> {
-        self.indexes.iter().map(|&(listing, _)| listing).collect()
+        self.indexes.iter().map(|index| index.listing).collect()
     }
 
     #[inline]
@@ -63,7 +60,7 @@ impl View {
         digest: &[u8],
         within: impl Fn(&Listing) -> bool,
     ) -> impl Iterator<Item = Entry<'_>> {
-        self.runs(within).filter_map(|entries| self.judge(entries.find(digest)?))
+        self.runs(within).filter_map(|index| self.judge(index.find(digest)?))
     }
 
     /// The sound entries of the indexes that `within` picks, in order and one for each digest.
@@ -72,16 +69,14 @@ impl View {
         within: impl Fn(&Listing) -> bool,
     ) -> impl Iterator<Item = Entry<'_>> {
         index::merge(
-            self.runs(within).map(|entries| entries.iter().filter_map(|entry| self.judge(entry))),
+            self.runs(within)
+                .map(|index| index.entries().iter().filter_map(|entry| self.judge(entry))),
         )
     }
 
     #[inline]
-    fn runs(&self, within: impl Fn(&Listing) -> bool) -> impl Iterator<Item = Entries<'_>> {
-        let picked = self.indexes.iter().filter(move |(listing, _)| within(listing));
-        picked.map(|(listing, map)| {
-            self.layout.entries(&map[self.layout.file_len(0) as usize..], listing)
-        })
+    fn runs(&self, within: impl Fn(&Listing) -> bool) -> impl Iterator<Item = &Mapped> {
+        self.indexes.iter().map(Arc::as_ref).filter(move |index| within(&index.listing))
     }
 
     /// Hides a discarded copy. One that replaces it may lie under any root, so its stamp is 0.
@@ -93,21 +88,6 @@ impl View {
             Some(_) => Some(Entry { stamp: 0, ..entry }),
         }
     }
-}
-
-fn map(path: &Path, layout: Layout, listing: &Listing) -> Result<Mmap> {
-    let file = match File::open(path).at("open", path) {
-        Err(error) if error.is_not_found() => {
-            Err(DiskError::BadIndex(path.into(), Malformed("it is missing")))
-        }
-        opened => opened,
-    }?;
-    #[allow(unsafe_code)]
-    // SAFETY: an index is complete before the catalog lists it, and is never written again.
-    // Deleting it leaves the map valid.
-    let map = unsafe { Mmap::map(&file) }.at("map", path)?;
-    layout.open(&map, listing).map_err(|cause| DiskError::BadIndex(path.into(), cause))?;
-    Ok(map)
 }
 
 /// Writes `entries`, which are sorted, as a new and durable index.

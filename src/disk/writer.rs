@@ -9,6 +9,7 @@ use super::shared::Shared;
 use crate::durable::unix_time;
 use crate::error::StoreError;
 use crate::format::{Block, Multihash, Name};
+use crate::segment::index::{self, Listing};
 use crate::segment::{FileId, Location};
 use crate::store::{StoreResult, Swap, Swapped};
 
@@ -19,6 +20,8 @@ pub(super) struct Writer {
     intent: String,
     /// Segments that this writer has published and no binding has claimed.
     unclaimed: Vec<FileId>,
+    /// The catalog's clock before the first of these segments filled up, if one has.
+    overflowed_at: Option<u64>,
     /// A failed write loses puts that were answered, so it fails all who might rely on them.
     failure: Option<StoreError>,
 }
@@ -26,9 +29,21 @@ pub(super) struct Writer {
 impl Writer {
     /// Orphans are a guess, and any one of the names settles it.
     const INTENT_NAMES: usize = 64;
+    /// A block this small is not looked up in the writer's own earlier segments. Over a long
+    /// transfer that would cost more than storing it twice, which gc undoes.
+    const SMALL_BLOCK: usize = 4 << 10;
+    /// The live indexes that are tolerated while a long transfer goes on.
+    const MANY_INDEXES: usize = 32;
 
     pub(super) fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, incoming: None, intent: String::new(), unclaimed: Vec::new(), failure: None }
+        Self {
+            shared,
+            incoming: None,
+            intent: String::new(),
+            unclaimed: Vec::new(),
+            overflowed_at: None,
+            failure: None,
+        }
     }
 
     /// Starts afresh after a failure, once no session remembers the puts that it lost.
@@ -49,7 +64,13 @@ impl Writer {
         self.shared.catalog.check_writable()?;
         let (view, shared) = (self.shared.view()?, self.shared.clone());
         self.guarded(|this| {
-            for block in blocks.iter().filter(|block| view.find(block.key().digest()).is_none()) {
+            for block in blocks {
+                let horizon = this.overflowed_at.filter(|_| block.data().len() < Self::SMALL_BLOCK);
+                let searched =
+                    |listing: &Listing| horizon.is_none_or(|clock| listing.stamp <= clock);
+                if view.copies(block.key().digest(), searched).next().is_some() {
+                    continue;
+                }
                 let incoming = match &mut this.incoming {
                     Some(incoming) => incoming,
                     vacant => {
@@ -58,7 +79,9 @@ impl Writer {
                 };
                 incoming.append(block)?;
                 if incoming.builder.is_full() {
+                    this.overflowed_at.get_or_insert(view.clock);
                     this.publish()?;
+                    shared.tidy(Self::MANY_INDEXES);
                 }
             }
             Ok(this.incoming.iter_mut().try_for_each(|incoming| incoming.write(&shared.dir))?)
@@ -97,7 +120,9 @@ impl Writer {
 
     /// Publishes, and leaves the orphans to wait for their names.
     pub(super) fn end(&mut self) -> StoreResult<()> {
+        let wrote = self.incoming.is_some();
         let published = self.publish();
+        self.tidy(wrote);
         self.intent.clear();
         self.unclaimed.clear();
         published.and(self.failure.clone().map_or(Ok(()), Err))
@@ -107,6 +132,7 @@ impl Writer {
         self.shared.catalog.check_writable()?;
         self.guarded(|this| {
             let sealed = this.seal()?;
+            let wrote = sealed.is_some();
             let (results, unused) = this.shared.commit(sealed, |catalog| {
                 let results = catalog.swap(swaps, unix_time())?;
                 let done = swaps
@@ -122,8 +148,18 @@ impl Writer {
                 Ok((results, catalog.reader().unused(claimed)?))
             })?;
             unused.into_iter().for_each(|id| dir::retire(&this.shared.dir.index(id)));
+            this.tidy(wrote);
             Ok(results)
         })
+    }
+
+    /// Leaves readers few indexes to search, and only one for a transfer of many segments.
+    fn tidy(&mut self, wrote: bool) {
+        match self.overflowed_at.take() {
+            Some(_) => self.shared.tidy(1),
+            None if wrote => self.shared.tidy(index::FEW),
+            None => {}
+        }
     }
 
     fn seal(&mut self) -> StoreResult<Option<Sealed>> {

@@ -106,7 +106,7 @@ pub(super) enum Value<'a> {
 }
 
 /// Takes one field, with its number, from the front of `input`.
-#[inline]
+#[inline(always)]
 pub(super) fn field<'a>(input: &mut &'a [u8]) -> Result<(u64, Value<'a>), Malformed> {
     let key = uint(input)?;
     let value = match key & 7 {

@@ -71,7 +71,7 @@ impl Digests {
     }
 
     /// The number of `digest`, or else the slot where it belongs.
-    #[inline]
+    #[inline(always)]
     fn probe(&self, hash: u32, digest: &[u8]) -> Result<u32, usize> {
         let mut place = self.home(hash);
         loop {

@@ -33,6 +33,17 @@ impl<'a> Link<'a> {
     /// Takes one binary CID from the front of `input`.
     #[inline]
     pub fn take(input: &mut &'a [u8]) -> Result<Self, Malformed> {
+        // Nearly every link has one byte for each field.
+        if let [1, codec @ ..0x80, hash @ ..0x80, len @ ..0x80, ref rest @ ..] = **input
+            && let Some((digest, rest)) = rest.split_at_checked(len.into())
+        {
+            *input = rest;
+            return Ok(Self { v0: false, codec: codec.into(), hash: hash.into(), digest });
+        }
+        Self::take_any(input)
+    }
+
+    fn take_any(input: &mut &'a [u8]) -> Result<Self, Malformed> {
         let v0 = input.starts_with(&[0x12, 0x20]);
         let codec = match v0 {
             true => Codec::DAG_PB.code(),

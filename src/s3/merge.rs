@@ -131,11 +131,11 @@ impl Shared {
     /// writer is `done`, those are merged however few there are.
     pub(super) fn merge(&self, done: bool) -> Result<()> {
         let state = self.catalog.latest();
-        let mut due = index::due_for_merge(&state.head.indexes);
+        let mut due = index::due_for_merge(&state.head.indexes, index::FEW);
         if due.is_empty() && done {
             let mut large = state.head.indexes.clone();
             large.retain(|index| index.entries > Indexes::SMALL);
-            due = index::out_of_proportion(&large);
+            due = index::due_for_merge(&large, 0);
         }
         if due.is_empty() {
             return Ok(());

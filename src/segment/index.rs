@@ -186,7 +186,7 @@ impl<'a> Probe<'a> {
 }
 
 #[inline]
-pub(super) fn prefix(digest: &[u8]) -> u64 {
+pub(crate) fn prefix(digest: &[u8]) -> u64 {
     digest.first_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes))
 }
 
@@ -213,15 +213,12 @@ pub(crate) fn merge<'a>(
     .filter(move |entry| last.replace(entry.digest) != Some(entry.digest))
 }
 
-/// The indexes that are due to be merged into one, which is none while there are few.
-pub(crate) fn due_for_merge(live: &[Listing]) -> Vec<Listing> {
-    const FEW: usize = 8;
+/// How many live indexes a store usually tolerates.
+pub(crate) const FEW: usize = 8;
 
-    if live.len() > FEW { out_of_proportion(live) } else { Vec::new() }
-}
-
-/// The small indexes to merge, so that each that stays is larger than all the smaller ones together.
-pub(crate) fn out_of_proportion(live: &[Listing]) -> Vec<Listing> {
+/// The indexes that are due to be merged into one. None are while there are at most `few`, and
+/// then the small ones, so that each that stays is larger than all the smaller ones together.
+pub(crate) fn due_for_merge(live: &[Listing], few: usize) -> Vec<Listing> {
     let mut by_size = live.to_vec();
     by_size.sort_by_key(|listing| listing.entries);
     let (mut smaller, mut due) = (0u64, 0);
@@ -231,6 +228,6 @@ pub(crate) fn out_of_proportion(live: &[Listing]) -> Vec<Listing> {
         }
         smaller = smaller.saturating_add(listing.entries);
     }
-    by_size.truncate(due);
+    by_size.truncate(if live.len() > few { due } else { 0 });
     by_size
 }

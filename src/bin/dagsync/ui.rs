@@ -64,7 +64,7 @@ impl Ui {
         let (bar, template) = match total {
             Some(total) => (
                 ProgressBar::new(total),
-                "{bar:24} {bytes}/{total_bytes} at {bytes_per_sec}, {wide_msg}",
+                "{bar:16} {bytes}/{total_bytes} at {bytes_per_sec}, {wide_msg}",
             ),
             None => (ProgressBar::no_length(), "{spinner} {bytes} at {bytes_per_sec}, {wide_msg}"),
         };
