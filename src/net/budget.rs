@@ -7,6 +7,7 @@ use std::collections::HashMap;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use super::Interrupt;
 use crate::machine::Progress;
 
 pub(super) struct Budget {
@@ -27,7 +28,7 @@ struct Account {
     held: usize,
     /// Blocks moved or checked, and when that last changed.
     headway: (u64, Instant),
-    cut: Box<dyn Fn() + Send>,
+    cut: Interrupt,
     evicted: bool,
 }
 
@@ -42,7 +43,7 @@ impl Budget {
     }
 
     /// Admits a session that `cut` can interrupt, unless there are `max` already.
-    pub(super) fn admit(&self, max: usize, cut: Box<dyn Fn() + Send>) -> Option<Share<'_>> {
+    pub(super) fn admit(&self, max: usize, cut: Interrupt) -> Option<Share<'_>> {
         let mut ledger = self.ledger();
         if ledger.sessions.len() >= max {
             return None;

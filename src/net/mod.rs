@@ -5,4 +5,4 @@ mod connection;
 mod server;
 
 pub use connection::{Connection, Timeouts, run};
-pub use server::{Listener, Served, Server, ServerLimits, Stopper};
+pub use server::{Interrupt, Listener, Served, Server, ServerLimits, Stopper};

@@ -18,6 +18,8 @@ use crate::wire::{Code, Message};
 
 /// Serves one store to many clients at once. It has no authentication.
 ///
+/// Under glibc, set `MALLOC_MMAP_THRESHOLD_=1310720`, or freed buffers stay resident.
+///
 /// ```
 /// use dagsync::net::{Server, ServerLimits};
 /// use dagsync::{MemoryStore, Policy};
@@ -202,29 +204,32 @@ impl fmt::Debug for Stopper {
     }
 }
 
+/// Makes a call that another thread is blocked in return.
+pub type Interrupt = Box<dyn Fn() + Send + Sync>;
+
 /// A source of connections for a [`Server`].
 pub trait Listener {
     /// What it accepts.
     type Connection: Connection + Send;
 
     /// The next connection, its peer's address, and a way to interrupt it from another thread.
-    fn accept(&self) -> io::Result<(Self::Connection, String, Box<dyn Fn() + Send>)>;
+    fn accept(&self) -> io::Result<(Self::Connection, String, Interrupt)>;
 
     /// A way to make a waiting [`accept`](Self::accept) return.
-    fn waker(&self) -> io::Result<Box<dyn Fn() + Send + Sync>>;
+    fn waker(&self) -> io::Result<Interrupt>;
 }
 
 impl Listener for TcpListener {
     type Connection = TcpStream;
 
-    fn accept(&self) -> io::Result<(TcpStream, String, Box<dyn Fn() + Send>)> {
+    fn accept(&self) -> io::Result<(TcpStream, String, Interrupt)> {
         let (stream, peer) = TcpListener::accept(self)?;
         stream.set_nodelay(true)?;
         let other = stream.try_clone()?;
         Ok((stream, peer.to_string(), Box::new(move || _ = other.shutdown(Shutdown::Both))))
     }
 
-    fn waker(&self) -> io::Result<Box<dyn Fn() + Send + Sync>> {
+    fn waker(&self) -> io::Result<Interrupt> {
         let address = self.local_addr()?;
         Ok(Box::new(move || _ = TcpStream::connect(address)))
     }
@@ -234,13 +239,13 @@ impl Listener for TcpListener {
 impl Listener for std::os::unix::net::UnixListener {
     type Connection = std::os::unix::net::UnixStream;
 
-    fn accept(&self) -> io::Result<(Self::Connection, String, Box<dyn Fn() + Send>)> {
+    fn accept(&self) -> io::Result<(Self::Connection, String, Interrupt)> {
         let (stream, _) = Self::accept(self)?;
         let other = stream.try_clone()?;
         Ok((stream, "unix".into(), Box::new(move || _ = other.shutdown(Shutdown::Both))))
     }
 
-    fn waker(&self) -> io::Result<Box<dyn Fn() + Send + Sync>> {
+    fn waker(&self) -> io::Result<Interrupt> {
         let address = self.local_addr()?;
         Ok(Box::new(move || _ = Self::Connection::connect_addr(&address)))
     }
