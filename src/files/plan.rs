@@ -1,5 +1,7 @@
 //! Reading and checking all the directories of a tree, before a restore writes any of it.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use hashbrown::{HashMap, HashSet};
 use rayon::prelude::*;
 
@@ -40,13 +42,18 @@ impl Plan {
         max: u64,
     ) -> Result<Self> {
         let (mut plan, mut level) = (Self(HashMap::new()), vec![root.clone()]);
-        let mut distinct = 0;
+        // Directories may share their shards, so even the distinct ones can dwarf their blocks.
+        let held = AtomicU64::new(0);
         while !level.is_empty() {
             let read = |batch: &[Ref]| {
                 let mut directories = Vec::new();
                 for (node, decoded) in batch.iter().zip(reader.nodes(batch)) {
                     if let Node { body: Body::Directory(listing), meta } = decoded? {
                         let directory = Directory::new(reader.entries(node, listing)?, meta)?;
+                        let len = directory.entries.len() as u64;
+                        if held.fetch_add(len, Ordering::Relaxed) + len > max {
+                            return Err(Error::TooManyEntries(max));
+                        }
                         directories.push((node.clone(), directory));
                     }
                 }
@@ -55,13 +62,9 @@ impl Plan {
             let batches: Vec<_> = level.par_chunks(BATCH).map(read).collect::<Result<_>>()?;
             plan.0.extend(batches.into_iter().flatten());
 
-            let found = || level.iter().filter_map(|node| plan.0.get(node));
-            distinct += found().map(|directory| directory.entries.len() as u64).sum::<u64>();
-            if distinct > max {
-                return Err(Error::TooManyEntries(max));
-            }
+            let found = level.iter().filter_map(|node| plan.0.get(node));
             let mut seen = HashSet::new();
-            level = (found().flat_map(|directory| &directory.entries).map(|entry| &entry.node))
+            level = (found.flat_map(|directory| &directory.entries).map(|entry| &entry.node))
                 .filter(|&node| !node.is_raw() && !plan.0.contains_key(node) && seen.insert(node))
                 .cloned()
                 .collect();

@@ -150,23 +150,21 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
         let stored = || files.iter().filter_map(|l| Some((&*l.file, l.file.node?)));
         stored().for_each(|(file, _)| total += Tally { files: 1, bytes: file.size });
         if let Some(cache) = &cache {
+            let noted = change.is_ok().then(|| {
+                cache.update_bases(|bases| {
+                    bases.names.retain(|name, _| names.contains_key(name));
+                    bases.names.insert(name.clone(), tree);
+                    bases.last = Some(tree);
+                })
+            });
             // What was read is worth remembering after a refusal too, for the run with `force`.
             let under = change.as_ref().ok().and_then(|change| change.new).unwrap_or(tree);
-            if outdated || known_under != Some(under) {
-                let known = stored().filter_map(|(file, node)| Some((file.fingerprint?, node)));
-                notices.extend(cache.set_known(&under, known).err());
-            }
+            let known = stored().filter_map(|(file, node)| Some((file.fingerprint?, node)));
+            let saved =
+                (outdated || known_under != Some(under)).then(|| cache.set_known(&under, known));
+            notices.extend([noted, saved].into_iter().flatten().find_map(Result::err));
         }
-        let change = change?;
-        if let Some(cache) = &cache {
-            let updated = cache.update_bases(|bases| {
-                bases.names.retain(|name, _| names.contains_key(name));
-                bases.names.insert(name.clone(), tree);
-                bases.last = Some(tree);
-            });
-            notices.extend(updated.err());
-        }
-        Ok(Snapshotted { change, tree, total, read, notices })
+        Ok(Snapshotted { change: change?, tree, total, read, notices })
     }
 
     fn head(&self, target: Cid) -> Result<Head> {

@@ -1,0 +1,13 @@
+//! Snapshots of directories, through the library and through the command.
+
+#[path = "../common/mod.rs"]
+mod common;
+
+mod command;
+mod kubo;
+mod nightly;
+mod repeat;
+mod round_trip;
+mod support;
+mod transfer;
+mod untrusted;

@@ -1,0 +1,197 @@
+//! Later snapshots of one directory: what they skip, and when they are refused.
+
+use std::fs::{self, File};
+
+use dagsync::disk::DiskStore;
+use dagsync::durable::{Durable, Gc};
+use dagsync::files::{self, Error, Notice};
+use dagsync::{Codec, Config, HashFn, Status, Store, blocking, job};
+
+use crate::common::name;
+use crate::common::probe::Probe;
+use crate::support::{Scene, assortment, settle};
+
+#[test]
+fn unchanged_files_are_not_read_under_any_name() {
+    let scene = Scene::new();
+    assortment(&scene);
+    settle();
+    let first = scene.snapshot();
+    assert_eq!((first.change.status, first.read), (Status::Created, first.total));
+
+    let again = scene.snapshot();
+    assert_eq!((again.change.status, again.change.new), (Status::Unchanged, first.change.new));
+    assert_eq!((again.read.files, again.total), (0, first.total));
+    let other = scene.try_snapshot("src/../src", "other").unwrap();
+    assert_eq!((other.read.files, other.tree), (0, first.tree));
+
+    scene.write("src/a/b/c/deep", "DEEP");
+    let edited = scene.snapshot();
+    assert_eq!((edited.change.status, edited.read.files), (Status::FastForward, 1));
+}
+
+#[test]
+fn an_edit_that_keeps_the_size_and_mtime_is_seen() {
+    let scene = Scene::new();
+    scene.write("src/file", "one");
+    settle();
+    let (first, mtime) = (scene.snapshot(), fs::metadata(scene.at("src/file")).unwrap().modified());
+    scene.write("src/file", "two");
+    File::open(scene.at("src/file")).unwrap().set_modified(mtime.unwrap()).unwrap();
+    assert_ne!(scene.snapshot().tree, first.tree);
+}
+
+#[test]
+fn edits_in_quick_succession_are_all_seen() {
+    let scene = Scene::new();
+    for i in 100..300 {
+        scene.write("src/file", i.to_string());
+        assert_ne!(scene.snapshot().change.status, Status::Unchanged);
+    }
+}
+
+#[test]
+fn a_file_whose_blocks_gc_removed_is_read_again() {
+    let scene = Scene::new();
+    assortment(&scene);
+    settle();
+    let store = DiskStore::open_or_create(scene.at("store"), HashFn::default()).unwrap();
+    let snapshot = |directory, as_name| files::snapshot(&store, &scene.options(directory, as_name));
+    let first = snapshot("src", "main").unwrap();
+    snapshot("src/a", "part").unwrap();
+    blocking::local(job::remove(vec![name("main")], Config::default()), &store).unwrap();
+    store.gc(&Gc::now()).unwrap();
+
+    let second = snapshot("src", "main").unwrap();
+    assert_eq!((second.tree, second.read.files), (first.tree, 3));
+    assert!(blocking::local(job::verify(Config::default()), &store).unwrap().is_ok());
+}
+
+#[test]
+fn a_file_that_lost_one_chunk_is_read_again() {
+    let scene = Scene::new();
+    assortment(&scene);
+    settle();
+    scene.snapshot();
+    let chunk = dagsync::Block::new(HashFn::default(), Codec::RAW, vec![0; 512 << 10]);
+    scene.store.discard(&[*chunk.key()]).unwrap();
+
+    let mended = scene.snapshot();
+    assert_eq!((mended.change.status, mended.read.files), (Status::Unchanged, 1));
+    assert!(blocking::local(job::verify(Config::default()), &scene.store).unwrap().is_ok());
+}
+
+#[test]
+fn a_snapshot_does_not_vouch_for_a_broken_history() {
+    let scene = Scene::new();
+    scene.write("src/file", "old");
+    let first = scene.snapshot();
+    scene.store.discard(&[HashFn::default().hash(b"old")]).unwrap();
+    scene.write("src/file", "new");
+    let error = scene.try_snapshot("src", "main").unwrap_err();
+    assert!(matches!(error, Error::Dag(dagsync::Error::Incomplete { .. })), "{error}");
+    assert_eq!(scene.store.target(&name("main")), first.change.new);
+}
+
+#[test]
+fn a_store_with_no_hints_still_skips_unchanged_files() {
+    let scene = Scene::new();
+    assortment(&scene);
+    settle();
+    let (store, options) = (Probe::without_hints(&scene.store), scene.options("src", "main"));
+    files::snapshot(&store, &options).unwrap();
+    assert_eq!(files::snapshot(&store, &options).unwrap().read.files, 0);
+}
+
+#[test]
+fn a_damaged_cache_is_ignored() {
+    let scene = Scene::new();
+    assortment(&scene);
+    settle();
+    let first = scene.snapshot();
+    let folder = fs::read_dir(scene.at("cache")).unwrap().next().unwrap().unwrap().path();
+    let mut bytes = fs::read(folder.join("files")).unwrap();
+    bytes[70] ^= 1;
+    fs::write(folder.join("files"), bytes).unwrap();
+    fs::write(folder.join("bases"), "").unwrap();
+    let second = scene.snapshot();
+    assert_eq!((second.change.status, second.read), (Status::Unchanged, first.total));
+}
+
+#[test]
+fn a_cache_that_cannot_be_written_costs_only_a_notice() {
+    let scene = Scene::new();
+    scene.write("cache", "a file is in the way");
+    assert!(matches!(scene.snapshot().notices[..], [Notice::Cache(..)]));
+    let restored = scene.restore(name("main"), "/", "out").unwrap();
+    assert!(matches!(restored.notices[..], [Notice::Cache(..)]));
+}
+
+#[test]
+fn a_name_that_has_moved_is_refused_until_forced() {
+    let scene = Scene::new();
+    scene.write("src/file", "first");
+    scene.snapshot();
+    scene.restore(name("main"), "/", "theirs").unwrap();
+    scene.write("theirs/file", "their edit");
+    let theirs = scene.try_snapshot("theirs", "main").unwrap().change.new;
+
+    // Neither trying again nor going by way of another name gets round it.
+    for _ in 0..2 {
+        assert!(matches!(scene.try_snapshot("src", "main"), Err(Error::Moved(_))));
+        scene.try_snapshot("src", "aside").unwrap();
+    }
+    assert_eq!(scene.store.target(&name("main")), theirs);
+
+    let mut options = scene.options("src", "main");
+    options.force = true;
+    let forced = files::snapshot(&scene.store, &options).unwrap().change;
+    assert_eq!((forced.status, forced.old), (Status::FastForward, theirs));
+}
+
+#[test]
+fn a_directory_that_never_saw_the_name_is_refused_unless_it_is_the_same() {
+    let scene = Scene::new();
+    for path in ["src/file", "twin/file", "stranger/other"] {
+        scene.write(path, "content");
+    }
+    scene.snapshot();
+    assert!(matches!(scene.try_snapshot("stranger", "main"), Err(Error::Unrelated(_))));
+    assert_eq!(scene.try_snapshot("twin", "main").unwrap().change.status, Status::Unchanged);
+    scene.write("twin/file", "edited");
+    assert_eq!(scene.try_snapshot("twin", "main").unwrap().change.status, Status::FastForward);
+}
+
+#[test]
+fn one_directory_may_feed_several_names() {
+    let scene = Scene::new();
+    for (i, as_name) in ["a", "b", "c", "a", "b", "a"].into_iter().enumerate() {
+        scene.write("src/file", i.to_string());
+        scene.try_snapshot("src", as_name).unwrap();
+    }
+}
+
+#[test]
+fn restoring_an_old_revision_or_a_part_does_not_stand_for_the_name() {
+    let scene = Scene::new();
+    scene.write("src/sub/file", "first");
+    let old = scene.snapshot().change.new.unwrap();
+    scene.write("src/sub/file", "second");
+    scene.snapshot();
+
+    fs::remove_dir_all(scene.at("src")).unwrap();
+    scene.restore(old, "/", "src").unwrap();
+    scene.restore(name("main"), "/sub", "part").unwrap();
+    for directory in ["src", "part"] {
+        assert!(matches!(scene.try_snapshot(directory, "main"), Err(Error::Unrelated(_))));
+    }
+}
+
+#[test]
+fn a_bare_tree_that_was_restored_can_be_followed_by_a_revision() {
+    let scene = Scene::new();
+    scene.store.set(&name("bare"), scene.snapshot().tree);
+    scene.restore(name("bare"), "/", "out").unwrap();
+    scene.write("out/file", "new");
+    assert_eq!(scene.try_snapshot("out", "bare").unwrap().change.status, Status::Forced);
+}
