@@ -10,6 +10,7 @@ use std::ops::ControlFlow;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cid::Cid;
@@ -19,7 +20,7 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_OMIT};
 use super::cache::{Bases, Cache};
 use super::plan::{Directory, Plan};
 use super::tree::{self, BATCH, Body, Content, Meta, Named, Node, Part, Reader};
-use super::{DIRECTORY_MODE, Error, FILE_MODE, Notice, Result, Tally};
+use super::{DIRECTORY_MODE, Error, FILE_MODE, MODE_BITS, Notice, Result, Tally};
 use crate::error::Malformed;
 use crate::format::HashFn;
 use crate::session::Target;
@@ -29,6 +30,8 @@ use crate::store::Store;
 const MAX_DEPTH: u32 = 32;
 /// The bytes of a file that one core writes in a row.
 const RUN: u64 = 8 << 20;
+/// The length above which a file is worth another core's while.
+const LONG: u64 = 1 << 20;
 /// The shortest block of zeros that becomes a hole.
 const MIN_HOLE: usize = 64 << 10;
 
@@ -119,7 +122,7 @@ fn run(
     _ = cache.as_ref().map(|cache| cache.update_bases(|bases| *bases = Bases::default()));
 
     let progress = Mutex::new((Tally::default(), on_progress));
-    let writer = Writer { reader, root, progress, created: Mutex::default() };
+    let writer = Writer { reader, root, progress, created: Mutex::default(), unmasked: 0.into() };
     if let Err(error) = writer.write_tree(&plan, top, existing) {
         writer.undo();
         _ = existing.is_none().then(|| fs::remove_dir(root));
@@ -158,6 +161,8 @@ struct Writer<'a, 'p, S: ?Sized> {
     progress: Mutex<(Tally, OnProgress<'p>)>,
     /// What has been made directly in the root.
     created: Mutex<Vec<PathBuf>>,
+    /// The bits of a mode that new files have been seen to keep.
+    unmasked: AtomicU32,
 }
 
 impl<S: Store + Sync + ?Sized> Writer<'_, '_, S> {
@@ -184,7 +189,7 @@ impl<S: Store + Sync + ?Sized> Writer<'_, '_, S> {
             for (&(parent, entry), node) in batch.iter().zip(nodes) {
                 let (parent, node) = (&directories[parent].0, node?);
                 match &node.body {
-                    Body::File(content) if content.size > RUN / 8 && content.data.is_empty() => {
+                    Body::File(content) if content.size > LONG && content.data.is_empty() => {
                         long.push((parent, entry));
                     }
                     _ => written += self.write_leaf(parent, entry, node)?,
@@ -215,16 +220,16 @@ impl<S: Store + Sync + ?Sized> Writer<'_, '_, S> {
     fn write_leaf(&self, parent: &Path, entry: &Named, Node { body, meta }: Node) -> Result<Tally> {
         let (path, written) = match body {
             Body::File(content) => {
+                let mode = meta.mode.unwrap_or(FILE_MODE);
                 let open = |path: &Path| {
-                    File::options().write(true).create_new(true).mode(0o600).open(path)
+                    File::options().write(true).create_new(true).mode(mode).open(path)
                 };
                 let (path, file) = self.create(parent, entry, open)?;
+                self.unmask(&file, mode).map_err(writing(&path))?;
                 if !content.parts.is_empty() || is_hole(&content.data) {
                     file.set_len(content.size).map_err(writing(&path))?;
                 }
                 let bytes = self.write_content(&file, &path, &content, 0, 0)?;
-                let mode = Permissions::from_mode(meta.mode.unwrap_or(FILE_MODE));
-                file.set_permissions(mode).map_err(writing(&path))?;
                 (path, Tally { files: 1, bytes })
             }
             Body::Symlink(target) => {
@@ -272,6 +277,16 @@ impl<S: Store + Sync + ?Sized> Writer<'_, '_, S> {
                 .try_for_each(write_run)?;
         }
         Ok(content.data.len() as u64)
+    }
+
+    /// Gives a file that was created with `mode` any bits that the umask took.
+    fn unmask(&self, file: &File, mode: u32) -> io::Result<()> {
+        if mode & !self.unmasked.load(Ordering::Relaxed) == 0 {
+            return Ok(());
+        }
+        let actual = file.metadata()?.permissions().mode() & MODE_BITS;
+        self.unmasked.fetch_or(actual & mode, Ordering::Relaxed);
+        if actual == mode { Ok(()) } else { file.set_permissions(Permissions::from_mode(mode)) }
     }
 
     fn create<T>(

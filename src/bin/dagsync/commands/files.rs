@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
+use std::thread;
 
 use dagsync::error::PeerText;
 use dagsync::files::{self, Entry, EntryKind, Exclude, Notice, Tally};
@@ -40,11 +41,15 @@ impl Snapshot {
         options.exclude = Exclude::new(&self.exclude).map_err(Failure::usage)?;
         (options.message, options.force) = (self.message, self.force);
         (options.store_directory, options.cache) = places(store);
+        if options.cache.is_none() {
+            return Err(Failure::new("there is no place for the cache").hint("set $XDG_CACHE_HOME"));
+        }
 
         // A mistyped directory leaves no store behind.
         let dir = &options.directory;
         std::fs::read_dir(dir).doing(format_args!("read \"{}\"", dir.display()))?;
         let store = store.open_or_create(HashFn::default())?;
+        start_threads()?;
         let done = match files::snapshot_with(&store, &options, progress(ui)?) {
             Err(why @ (files::Error::Moved(_) | files::Error::Unrelated(_))) => {
                 return refuse(ui, &options.name, &why);
@@ -95,6 +100,7 @@ impl Restore {
     pub(crate) fn run(self, Context { store, ui }: &Context) -> Outcome {
         let mut options = files::Restore::new(self.target, self.dir);
         (options.path, options.cache) = (self.path, places(store).1);
+        start_threads()?;
         let done = files::restore_with(&store.open()?, &options, progress(ui)?)?;
         let (written, notices) = (done.written, report(ui, &done.notices));
         let tree = done.tree.map(|cid| cid.to_string());
@@ -170,6 +176,14 @@ fn bucket_cache(url: &str) -> Option<PathBuf> {
     let place = [endpoint.as_encoded_bytes(), url.trim_end_matches('/').as_bytes()].concat();
     let key = dagsync::Block::new(HashFn::SHA2_256, dagsync::Codec::RAW, place);
     Some(base.join("dagsync").join(key.cid().to_string()))
+}
+
+/// Threads spend much of their time waiting for a disk or a bucket, so even a small machine gets
+/// several. Each holds a buffer, so a large one does not get hundreds.
+fn start_threads() -> Result<(), Failure> {
+    let cores = thread::available_parallelism().map_or(1, usize::from);
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(cores.clamp(8, 64));
+    pool.build_global().map_err(|error| Failure::new(error).about("cannot start threads"))
 }
 
 /// A callback that shows progress until it is dropped, and cancels on a signal.
