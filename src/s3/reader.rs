@@ -29,8 +29,10 @@ struct Window {
 #[derive(Clone)]
 struct Extent {
     range: Range<u64>,
-    piece: Arc<LazyLock<Result<Piece>, Box<dyn FnOnce() -> Result<Piece> + Send>>>,
+    piece: Arc<Awaited<Result<Piece>>>,
 }
+
+type Awaited<T> = LazyLock<T, Box<dyn FnOnce() -> T + Send>>;
 
 const PAGE: u64 = 4 << 20;
 

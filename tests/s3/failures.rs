@@ -38,8 +38,9 @@ fn on_the_brink(origin: &MemoryStore) -> Mock {
     let mock = Mock::default();
     let store = mock.process();
     push(origin, &store);
-    let target = (0..7).map(|i| create(&store, &format!("small {i}"))).last();
-    let swaps: Vec<_> = (0..248).map(|i| swap(&format!("alias {i}"), None, target)).collect();
+    let targets: Vec<_> = (0..7).map(|i| create(&store, &format!("small {i}"))).collect();
+    let swaps: Vec<_> =
+        (0..248).map(|i| swap(&format!("alias {i}"), None, Some(targets[0]))).collect();
     store.bind(&swaps).unwrap();
     assert_eq!((mock.objects(".idx").len(), mock.objects(".names").len()), (8, 0));
     mock

@@ -1,6 +1,7 @@
 //! Moves 1 GiB to and from MinIO, with and without 20 ms added to every request.
 //!
-//! `cargo bench --all-features --bench s3_latency`, with `minio` on PATH.
+//! `cargo bench --all-features --bench s3_latency`, with `minio` on PATH. An argument
+//! sets another delay, in milliseconds.
 
 #![allow(dead_code, unreachable_pub)]
 
@@ -19,6 +20,7 @@ use proxy::Proxy;
 use server::{Server, dagsync, succeed};
 
 fn main() {
+    let added = std::env::args().find_map(|arg| arg.parse().ok()).unwrap_or(20);
     let server = Server::minio();
     let (origin, copy) = (server.dir.path().join("origin"), server.dir.path().join("copy"));
     workloads::push(
@@ -26,9 +28,9 @@ fn main() {
         &DiskStore::open_or_create(&origin, HashFn::SHA2_256).unwrap(),
     );
 
-    let mut seconds = [[vec![], vec![]], [vec![], vec![]]];
+    let mut seconds = <[[Vec<f64>; 2]; 2]>::default();
     for round in 0..3 {
-        for (delayed, delay) in [0, 20].into_iter().enumerate() {
+        for (delayed, delay) in [0, added].into_iter().enumerate() {
             let proxy = Proxy::start(server.address, move |_| {
                 std::thread::sleep(Duration::from_millis(delay));
                 true
