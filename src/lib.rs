@@ -92,6 +92,8 @@ pub mod durable;
 #[cfg(feature = "s3")]
 pub mod s3;
 #[cfg(any(feature = "disk", feature = "s3"))]
+// Each store uses a part of it.
+#[cfg_attr(not(all(feature = "disk", feature = "s3")), allow(dead_code))]
 mod segment;
 
 #[cfg(feature = "files")]
