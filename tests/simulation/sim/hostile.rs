@@ -128,7 +128,7 @@ impl<'a> Forger<'a> {
                 Message::Ack { roots, resolved: Vec::new() }
             }
             (_, Some(roots)) => {
-                let known = roots.iter().filter(|root| self.world.blocks.block(root).is_some());
+                let known = roots.iter().filter(|root| self.world.knows(root));
                 let nodes: Vec<_> =
                     known.flat_map(|root| self.world.closure(root).to_vec()).collect();
                 let sent = nodes.into_iter().filter(|_| self.rng.u8(..4) > 0);

@@ -41,6 +41,11 @@ impl World {
         self.tangle.borrow_mut().pick()
     }
 
+    /// False for a CID that a flipped bit has made.
+    pub fn knows(&self, cid: &Cid) -> bool {
+        self.tangle.borrow().nodes.contains(cid)
+    }
+
     pub fn grow(&self) -> Cid {
         self.tangle.borrow_mut().grow(2)
     }
