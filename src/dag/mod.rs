@@ -155,12 +155,22 @@ impl Dag {
         absent.first().map_or(Ok(()), |&node| Err(self.unavailable(node)))
     }
 
-    /// Has the store forget `nodes`, so that they can be put again.
-    pub(crate) async fn discard(&self, nodes: &[Node]) -> Result<(), Error> {
+    /// Has the store drop its marks, and forget its bad copies of `nodes` so that they can be put
+    /// again.
+    pub(crate) async fn discard(&mut self, nodes: &[Node]) -> Result<(), Error> {
         if nodes.is_empty() {
             return Ok(());
         }
-        self.port.ask(request::Discard { keys: self.keys(nodes) }).await
+        // Another writer may store an absent block at any moment, and bind a name above it. It
+        // never replaces one that is listed, so only such a one is safe to forget.
+        let (listed, _) = self.has(nodes).await?;
+        let mut bad = Vec::new();
+        self.read(&listed, |_, node, block| {
+            bad.extend(block.is_none().then_some(node));
+            Ok(())
+        })
+        .await?;
+        self.port.ask(request::Discard { keys: self.keys(&bad) }).await
     }
 
     /// Follows `path` from `root` to a stored block.

@@ -159,7 +159,8 @@ impl Shared {
     }
 
     fn merge(&self, few: usize) -> Result<()> {
-        if index::due_for_merge(&self.catalog.read(|catalog| catalog.state())?.indexes, few).is_empty()
+        if index::due_for_merge(&self.catalog.read(|catalog| catalog.state())?.indexes, few)
+            .is_empty()
         {
             return Ok(());
         }

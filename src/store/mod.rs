@@ -116,7 +116,7 @@ operations! {
     fn keys(&self) -> Option<Vec<Multihash>> = Ok(None);
 
     /// These blocks are damaged or lost. The store forgets them, so that `put` takes them again,
-    /// and drops all its marks.
+    /// and drops all its marks, even if `keys` is empty.
     fn discard(&self, keys: &[Multihash]) -> () =
         Err(StoreError::new("the store holds a damaged block and cannot discard it"));
 

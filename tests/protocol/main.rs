@@ -6,6 +6,7 @@ mod common;
 mod binding;
 mod capabilities;
 mod cars;
+mod damage;
 mod exposure;
 mod hostile;
 mod incremental;
