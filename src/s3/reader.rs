@@ -91,9 +91,9 @@ impl Reader {
             sections[slot] = section;
         }
         if let (Some(extent), Some(piece)) = (extents.last(), pieces.last())
-            && extent.is_whole()
+            && (extent.is_whole() || wanted(span) >= Self::MAX_GAP)
         {
-            let next = extent.range.end..piece.object_len;
+            let next = extent.range.start..piece.object_len;
             lock(&self.window).read_ahead(&self.bucket, span.segment, next);
         }
         Ok(())
@@ -102,7 +102,7 @@ impl Reader {
 
 impl Window {
     const CACHE: u64 = 64 << 20;
-    const PAGES_AHEAD: usize = 4;
+    const PAGES_AHEAD: usize = 10;
     /// Reads are widened to multiples of this, which takes in all of a small commit's segment.
     const GRAIN: u64 = 32 << 10;
     /// The bytes that could have moved in the time that a request costs.
@@ -115,7 +115,7 @@ impl Window {
 
     /// One extent for each page of `span`.
     fn cover(&mut self, bucket: &Bucket, span: &Span) -> Vec<Extent> {
-        self.earn(2 * span.slots.iter().map(|(_, location)| u64::from(location.len)).sum::<u64>());
+        self.earn(2 * wanted(span));
         let cover = |(page, part): (u64, Range<u64>)| {
             let known = self.pages.get(&(span.segment, page));
             let holds = |e: &&Extent| e.range.start <= part.start && part.end <= e.range.end;
@@ -172,6 +172,11 @@ impl Extent {
     fn is_whole(&self) -> bool {
         self.range.end - self.range.start == PAGE
     }
+}
+
+/// The bytes of `span` that are not gaps.
+fn wanted(span: &Span) -> u64 {
+    span.slots.iter().map(|(_, location)| u64::from(location.len)).sum()
 }
 
 /// Cuts `range` where pages end.
