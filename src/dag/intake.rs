@@ -138,7 +138,6 @@ impl Intake {
             dag.read(&nodes, |_, _, _| Ok(())).await?;
             nodes.retain(|&node| dag.damaged.contains(node));
             dag.discard(&nodes).await?;
-            nodes.into_iter().for_each(|node| dag.damaged.remove(node));
         }
         self.flights.push_back((dag.port.request(Put { blocks }), weight));
         self.flights_weight += weight;

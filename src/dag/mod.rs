@@ -41,7 +41,7 @@ pub(crate) struct Dag {
     pub(crate) graph: Graph,
     pub(crate) lineage: Lineage,
     pub(crate) limits: Limits,
-    /// Blocks that were read and did not match their hash. They count as absent.
+    /// Blocks that were read and did not match their hash. Such a read counts as absent.
     pub(crate) damaged: BlockSet,
 }
 

@@ -29,14 +29,6 @@ impl BlockSet {
         self.0[word] |= bit;
         before & bit == 0
     }
-
-    #[inline]
-    pub(crate) fn remove(&mut self, node: Node) {
-        let (word, bit) = place(node);
-        if let Some(word) = self.0.get_mut(word) {
-            *word &= !bit;
-        }
-    }
 }
 
 #[inline]

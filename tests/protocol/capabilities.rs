@@ -129,3 +129,12 @@ fn a_codec_is_traversed_only_by_hosts_that_register_it() {
     assert!(is_unsupported(&sync(&knowing, &Config::default()).client));
     assert!(is_unsupported(&sync(&Config::default(), &knowing).client));
 }
+
+#[test]
+fn a_capability_can_be_taken_out_of_a_set() {
+    for &taken in Capability::ALL {
+        let rest = Capabilities::default().without(taken);
+        assert!(rest.iter().eq(Capability::ALL.iter().copied().filter(|&other| other != taken)));
+        assert_eq!(rest.without(taken), rest);
+    }
+}

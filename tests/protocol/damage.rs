@@ -45,3 +45,13 @@ fn a_dry_run_stores_no_block_that_it_is_sent() {
     );
     assert_eq!(sink.keys().unwrap(), Some(Vec::new()));
 }
+
+#[test]
+fn an_ordinary_pull_replaces_a_damaged_orphan_that_it_has_to_read() {
+    let (source, sink) = (MemoryStore::new(), Probe::default());
+    let root = list(&source, &[leaf(&source, "file")]);
+    source.set(&name("main"), root);
+    sink.damage(&list(&sink.inner, &[leaf(&sink.inner, "file")]));
+    assert_eq!(pair::pull(Pull::all(), &source, &sink).client.report().progress.blocks, 1);
+    assert!(blocking::local(job::verify(Config::default()), &sink).unwrap().is_ok());
+}

@@ -129,3 +129,10 @@ fn a_target_is_a_cid_only_if_it_is_exactly_one() {
         assert_eq!(text.parse(), Ok(Target::Name(name(text))));
     }
 }
+
+#[test]
+fn text_longer_than_any_name_is_not_decoded_as_a_target() {
+    let cid = leaf(&MemoryStore::new(), "block");
+    let binary = cid.to_string_of_base(cid::multibase::Base::Base2).unwrap();
+    assert_eq!(binary.parse::<dagsync::Target>(), Err(dagsync::InvalidName::TooLong));
+}

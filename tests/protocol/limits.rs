@@ -1,10 +1,11 @@
 //! A peer cannot make a side hold or do much more than it sends.
 
 use dagsync::error::Limit;
-use dagsync::wire::{Message, Resolved, Want};
-use dagsync::{Bytes, Demand, Error, HashFn, MemoryStore, Name, Policy, Pull, Session};
+use dagsync::wire::{Bloom, Message, Resolved, Want, Wanted};
+use dagsync::{Bytes, Demand, Error, Filter, HashFn, MemoryStore, Name, Policy, Pull, Session};
 
-use crate::common::dags::{chain, leaf};
+use crate::common::dags::{Tree, chain, leaf, list};
+use crate::common::probe::Probe;
 use crate::common::{name, pair};
 use crate::hostile::Script;
 
@@ -50,4 +51,47 @@ fn a_name_on_every_revision_of_a_chain_costs_linear_work_to_offer() {
     }
     let sync = pair::pull(Pull::all().force(dagsync::Selection::all()), &source, &sink);
     assert_eq!(sync.client.report().progress.rounds, 2);
+}
+
+#[test]
+fn a_want_may_have_as_many_paths_as_the_limit_and_no_more() {
+    let store = MemoryStore::new();
+    let root = leaf(&store, "root");
+    store.set(&name("main"), root);
+    let answer = |count| {
+        let roots = vec![Wanted { root, path: "/".parse().ok() }; count];
+        let want = Message::Want(Want { roots, ..Want::default() });
+        let sink = Script::client("pull").send(want).have(&[], false).send(Message::Done);
+        pair::replay(Session::serve(Policy::default()), &store, &sink.0).code_sent()
+    };
+    assert_eq!((answer(4096), answer(4097)), (None, Some("LIMIT".into())));
+}
+
+#[test]
+fn the_proofs_of_one_want_together_must_fit_a_frame() {
+    let store = MemoryStore::new();
+    let root = list(&store, &[leaf(&store, "file"); 10]);
+    store.set(&name("main"), root);
+    let answer = |frame| {
+        let roots = vec![Wanted { root, path: "/0".parse().ok() }; 3];
+        let want = Message::Want(Want { roots, ..Want::default() });
+        let sink = Script::client("pull").send(want).have(&[], false).send(Message::Done);
+        let mut policy = Policy::default();
+        policy.config.limits.frame = frame;
+        pair::replay(Session::serve(policy), &store, &sink.0).code_sent()
+    };
+    let proofs = 3 * store.block(&root).unwrap().len();
+    assert_eq!((answer(proofs), answer(proofs - 1)), (None, Some("LIMIT".into())));
+}
+
+#[test]
+fn a_false_hit_is_repaired_with_no_second_walk() {
+    let store = Probe::default();
+    let tree = Tree::new(&store.inner, 4, 3, |i| leaf(&store.inner, i));
+    store.inner.set(&name("main"), tree.root());
+    let mut filter = Bloom::with_capacity(1);
+    filter.insert(tree.level(0)[63].hash().digest());
+    let sync = pair::pull(Pull::all().filter(Filter::Custom(filter)), &store, &MemoryStore::new());
+    assert_eq!(sync.client.report().progress.repair_rounds, 1);
+    assert_eq!(store.work().reads, store.inner.len());
 }

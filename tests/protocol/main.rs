@@ -16,3 +16,4 @@ mod packs;
 mod paths;
 mod resume;
 mod shapes;
+mod window;
