@@ -121,7 +121,7 @@ fn a_divergence_costs_no_walk_of_the_tree() {
     world.commit("main", &mut tree.clone(), 2);
     std::mem::swap(&mut world.source, &mut world.sink);
     world.commit("main", &mut tree.clone(), 1);
-    (world.source.work(), world.sink.work());
+    _ = (world.source.work(), world.sink.work());
 
     let sync = pair::pull(Pull::all().force(select(&["main"])), &world.source, &world.sink);
     world.assert_cost(sync, 5, 100, 1000);
