@@ -16,6 +16,7 @@ pub(super) const VERSION: u32 = 1;
 
 const FORMAT: &[u8] = b"F";
 const STATE: &[u8] = b"S";
+const FINDINGS: &[u8] = b"D";
 const NAME: &[u8] = b"n";
 const LOG: &[u8] = b"l";
 const MARK: &[u8] = b"m";
@@ -46,6 +47,11 @@ impl Reader<'_> {
 
     pub(super) fn clock(self) -> Tx<u64> {
         Ok(self.get(STATE)?.ok_or(Fault::Record)?.try_get_u64()?)
+    }
+
+    /// How often damage has been found.
+    pub(super) fn findings(self) -> Tx<u64> {
+        Ok(self.get(FINDINGS)?.map_or(Ok(0), |mut record| record.try_get_u64())?)
     }
 
     pub(super) fn state(self) -> Tx<State> {
@@ -224,6 +230,14 @@ impl Writer<'_> {
 
     pub(super) fn retain_log(&mut self, keep: impl Fn(&Moved) -> bool) -> Tx<()> {
         self.retain(LOG, |_, record| Ok(keep(&parse_moved(record)?)))
+    }
+
+    /// Counts a finding of damage, which voids every mark, and returns the count.
+    pub(super) fn add_finding(&mut self) -> Tx<u64> {
+        let findings = self.reader().findings()? + 1;
+        self.put(FINDINGS, &findings.to_be_bytes())?;
+        self.retain_marks(|_| false)?;
+        self.tick(|_, _| {}).map(|()| findings)
     }
 
     /// Records that the copies of a block in `segments` are bad.

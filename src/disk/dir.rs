@@ -52,6 +52,11 @@ impl Dir {
         self.catalog.join("data.mdb").exists()
     }
 
+    pub(super) fn has_segments(&self) -> bool {
+        list(&self.data)
+            .is_ok_and(|files| files.iter().any(|(id, path)| *path == self.segment(*id)))
+    }
+
     pub(super) fn segment(&self, id: FileId) -> PathBuf {
         self.data.join(id.segment_name())
     }

@@ -16,6 +16,12 @@ pub enum DiskError {
     /// A store is not created among other files.
     #[error("{0:?} holds other files, so a store cannot be created there")]
     NotEmpty(PathBuf),
+    /// Segments are there, but the catalog that names their blocks is gone.
+    #[error("the store at {0:?} has lost its catalog, and with it its names")]
+    LostCatalog(PathBuf),
+    /// Another session found damage, so what this one checked may no longer hold.
+    #[error("damage was found in the store at {0:?} while this was running")]
+    Overtaken(PathBuf),
     /// A later dagsync wrote the store.
     #[error("the store at {0:?} has format version {1}, and this dagsync reads only version 1")]
     NewerFormat(PathBuf, u32),
@@ -32,7 +38,7 @@ pub enum DiskError {
     #[error("the store at {0:?} is in use by a session or another gc")]
     Busy(PathBuf),
     /// An index is lost or does not parse. [`reindex`](super::DiskStore::reindex) mends that.
-    #[error("the index {0:?} is damaged: {1}")]
+    #[error("an index is damaged, at {0:?}: {1}")]
     BadIndex(PathBuf, Malformed),
     /// A segment or the catalog does not parse.
     #[error("{0:?} is damaged: {1}")]

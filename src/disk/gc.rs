@@ -2,17 +2,20 @@
 
 use std::collections::{HashMap, HashSet};
 use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
+use cid::Cid;
 
 use super::appender::Appender;
-use super::dir::{self, Access, Lock};
+use super::dir;
 use super::error::{At, DiskError, Result};
 use super::shared::{Shared, lock};
 use super::{DiskStore, view};
 use crate::durable::{Collected, Gc};
-use crate::error::Error;
-use crate::format::car;
+use crate::error::{Error, Malformed};
+use crate::format::{Codec, car};
 use crate::job::Reachable;
 use crate::machine::Output;
 use crate::segment::index::{Entry, Layout};
@@ -20,28 +23,35 @@ use crate::segment::{self, Builder, Census, FileId, Location, Segment};
 
 pub(super) fn collect(store: &DiskStore, options: &Gc) -> Result<Collected, Error> {
     let shared = &store.shared;
-    shared.catalog.check_writable()?;
-    let _alone = Lock::attempt(&shared.dir.data, Access::Exclusive)?;
-    let _alone = _alone.ok_or_else(|| DiskError::Busy(shared.dir.root.clone()))?;
+    let _alone = shared.exclude_sessions()?;
     lock(&store.handle.writer).publish()?;
-    shared.adopt()?;
+    shared.adopt(!options.grace.is_zero())?;
 
     let spares = options.spares();
     let (names, log) = shared.catalog.read(|catalog| Ok((catalog.names()?, catalog.log()?)))?;
     let marking = options.marking(names, log);
     let live = crate::blocking::local(marking, &DiskStore::new(shared.clone(), true))?;
 
+    // A segment that the catalog does not know may be all that is left of a newer catalog's data.
+    let written = |path: &Path| {
+        Some(path.metadata().ok()?.modified().ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs())
+    };
+    let mut strays = unknown_files(shared)?;
+    strays.retain(|path| written(path).is_some_and(spares));
+
     // Sweeping also clears away the copies of a compaction that failed, perhaps on a full disk.
     let collected = compact(shared, &live, spares);
-    sweep(shared)?;
-    Ok(collected?)
+    unknown_files(shared)?.difference(&strays).for_each(|path| dir::retire(path));
+    // This process's own open files and maps would keep the space taken.
+    shared.view()?;
+    collected
 }
 
 fn compact(
     shared: &Shared,
     live: &Reachable,
     spares: impl Fn(u64) -> bool + Copy,
-) -> Result<Collected> {
+) -> Result<Collected, Error> {
     // Listing the segments first means that every entry of a listed segment is in the view.
     let segments = shared.catalog.read(|catalog| catalog.segments())?;
     let view = shared.view()?;
@@ -54,6 +64,16 @@ fn compact(
         }
     }
     collected.kept_blocks = kept.len() as u64;
+    // An entry that points nowhere would make the real place of its block look like garbage.
+    let listed: HashSet<_> =
+        shared.catalog.read(|catalog| catalog.segments())?.iter().map(|s| s.id).collect();
+    if !kept.iter().all(|entry| listed.contains(&entry.location.segment)) {
+        return Err(DiskError::BadIndex(
+            shared.dir.data.clone(),
+            Malformed("it names an unknown segment"),
+        )
+        .into());
+    }
 
     let retired = census.retired();
     let written = relocate(shared, &retired, &mut kept)?;
@@ -75,7 +95,11 @@ fn compact(
 }
 
 /// Copies the entries that lie in `retired` to new segments, in their old order.
-fn relocate(shared: &Shared, retired: &[Segment], kept: &mut [Entry<'_>]) -> Result<Vec<Segment>> {
+fn relocate(
+    shared: &Shared,
+    retired: &[Segment],
+    kept: &mut [Entry<'_>],
+) -> Result<Vec<Segment>, Error> {
     let ranks: HashMap<_, _> =
         retired.iter().enumerate().map(|(rank, segment)| (segment.id, rank)).collect();
     let mut moving: Vec<_> =
@@ -121,16 +145,20 @@ impl<'a> Destination<'a> {
         this.appender.append(header).at("write", &path).map(|()| this)
     }
 
-    fn append(&mut self, from: &[Option<Location>], entries: &mut [&mut Entry<'_>]) -> Result<()> {
-        let mut sections = vec![None; from.len()];
-        for span in segment::spans(from, 4 << 10) {
-            span.fill_with(&self.shared.read(&span)?, &mut sections, |section| section);
-        }
-        let mut out = Output::default();
-        for (entry, section) in entries.iter_mut().zip(sections) {
-            let short = crate::error::Malformed("it is shorter than its index says");
+    /// The source is about to be deleted, so each block is hashed to be sure of having it.
+    fn append(
+        &mut self,
+        from: &[Option<Location>],
+        entries: &mut [&mut Entry<'_>],
+    ) -> Result<(), Error> {
+        let (hash, mut out) = (self.shared.hash, Output::default());
+        for (entry, section) in
+            entries.iter_mut().zip(self.shared.read_all(from, 4 << 10, |section| section)?)
+        {
+            let section = section
+                .filter(|section| hash.verifies(entry.digest, &segment::block_of(section.clone())));
             let section = section.ok_or_else(|| {
-                DiskError::Damaged(self.shared.dir.segment(entry.location.segment), short)
+                Error::Damaged(Cid::new_v1(Codec::RAW.code(), hash.wrap(entry.digest)))
             })?;
             entry.location = Location {
                 segment: self.segment.id,
@@ -139,7 +167,7 @@ impl<'a> Destination<'a> {
             };
             self.push(&mut out, section);
         }
-        self.appender.append(out).at("write", &self.shared.dir.segment(self.segment.id))
+        Ok(self.appender.append(out).at("write", &self.shared.dir.segment(self.segment.id))?)
     }
 
     fn push(&mut self, out: &mut Output, bytes: Bytes) {
@@ -156,8 +184,8 @@ impl<'a> Destination<'a> {
     }
 }
 
-/// Deletes every file that neither the catalog nor a writer knows.
-fn sweep(shared: &Shared) -> Result<()> {
+/// The files that neither the catalog nor a writer knows.
+fn unknown_files(shared: &Shared) -> Result<HashSet<PathBuf>> {
     // A file gets its marker first and loses it last, so in this order none is missed.
     let files = dir::list(&shared.dir.data)?;
     let marked: HashSet<_> =
@@ -167,12 +195,10 @@ fn sweep(shared: &Shared) -> Result<()> {
     })?;
     let segments: HashSet<_> = segments.into_iter().map(|segment| segment.id).collect();
     let unused_indexes: HashSet<_> = unused_indexes.into_iter().collect();
-    for (id, path) in files.into_iter().filter(|(id, _)| !marked.contains(id)) {
-        let dead_segment = path == shared.dir.segment(id) && !segments.contains(&id);
-        if dead_segment || path == shared.dir.index(id) && unused_indexes.contains(&id) {
-            dir::retire(&path);
-        }
-    }
-    // This process's own open files and maps would keep the space taken.
-    shared.view().map(|_| ())
+    let unknown = |(id, path): &(FileId, PathBuf)| {
+        let segment = *path == shared.dir.segment(*id) && !segments.contains(id);
+        !marked.contains(id)
+            && (segment || *path == shared.dir.index(*id) && unused_indexes.contains(id))
+    };
+    Ok(files.into_iter().filter(unknown).map(|(_, path)| path).collect())
 }

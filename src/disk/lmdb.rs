@@ -40,6 +40,16 @@ impl Lmdb {
             }
             options.open(&dir.catalog)
         };
+        // LMDB would fault on a page past the end. A sound file may lack its last few free pages.
+        let is_cut = |env: &Env<WithoutTls>| {
+            let pages = env.real_disk_size().unwrap_or(u64::MAX)
+                / u64::from(env.unnamed_database_stat().page_size);
+            let used = env.info().last_page_number as u64 + 1;
+            pages <= used / 2
+        };
+        if opened.as_ref().is_ok_and(is_cut) {
+            return Err(DiskError::Damaged(dir.catalog.clone(), Malformed("it is cut short")));
+        }
         let open_table = |env: Env<WithoutTls>| {
             // A process that is killed while reading leaves its slot taken.
             env.clear_stale_readers()?;

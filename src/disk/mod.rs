@@ -19,6 +19,7 @@ mod dir;
 mod error;
 mod gc;
 mod incoming;
+mod leases;
 mod lmdb;
 mod mapped;
 mod reindex;
@@ -57,8 +58,6 @@ pub struct DiskStore {
 
 struct Handle {
     writer: Mutex<Writer>,
-    /// Each lease holds a clone, so its count tells whether a session is running.
-    leases: Arc<()>,
     /// Whether this is the handle through which gc marks, under the lock that it already holds.
     collecting: bool,
 }
@@ -93,12 +92,12 @@ impl DiskStore {
     ///
     /// Like gc, it needs the store to itself.
     pub fn reindex(&self) -> StoreResult<u64> {
-        reindex::reindex(&self.shared)
+        Ok(reindex::reindex(&self.shared)?)
     }
 
     fn new(shared: Arc<Shared>, collecting: bool) -> Self {
         let writer = Mutex::new(Writer::new(shared.clone()));
-        Self { shared, handle: Arc::new(Handle { writer, leases: Arc::default(), collecting }) }
+        Self { shared, handle: Arc::new(Handle { writer, collecting }) }
     }
 
     /// Where the first of `keys` lie, up to `budget` bytes.
@@ -133,13 +132,8 @@ impl Store for DiskStore {
     }
 
     fn get(&self, keys: &[Multihash], budget: usize) -> StoreResult<Vec<Option<Bytes>>> {
-        let locations = self.locate(keys, budget, true)?;
-        let mut blocks = vec![None; locations.len()];
         // Blocks keep their whole read alive, so the gaps in it count against memory too.
-        for span in segment::spans(&locations, 512) {
-            span.fill(&self.shared.read(&span)?, &mut blocks);
-        }
-        Ok(blocks)
+        Ok(self.shared.read_all(&self.locate(keys, budget, true)?, 512, segment::block_of)?)
     }
 
     fn put(&self, blocks: &[Block]) -> StoreResult<()> {
@@ -165,11 +159,7 @@ impl Store for DiskStore {
         }
         let no_gc =
             (!self.handle.collecting).then(|| Lock::wait(&self.shared.dir.data, Access::Shared));
-        let mut writer = lock(&self.handle.writer);
-        if Arc::strong_count(&self.handle.leases) == 1 {
-            writer.recover();
-        }
-        Ok(Lease::new((no_gc.transpose()?, self.handle.leases.clone())))
+        Ok(Lease::new((no_gc.transpose()?, lock(&self.handle.writer).begin()?)))
     }
 
     fn end(&self) -> StoreResult<()> {
@@ -178,14 +168,14 @@ impl Store for DiskStore {
 
     fn intend(&self, names: &[Name]) -> StoreResult<()> {
         self.shared.catalog.check_writable()?;
-        self.shared.adopt()?;
+        self.shared.adopt(true)?;
         lock(&self.handle.writer).intend(names)
     }
 
     fn orphans(&self) -> StoreResult<Vec<Multihash>> {
         // Only a sink asks, and it is better told now than after the transfer.
         self.shared.catalog.check_writable()?;
-        self.shared.adopt()?;
+        self.shared.adopt(true)?;
         let mut keys: Vec<_> = lock(&self.handle.writer).unpublished().collect();
         let (layout, view) = (Layout::of(self.shared.hash), self.shared.view()?);
         for id in self.shared.catalog.read(|catalog| catalog.orphans())? {
@@ -212,18 +202,7 @@ impl Store for DiskStore {
     }
 
     fn discard(&self, keys: &[Multihash]) -> StoreResult<()> {
-        lock(&self.handle.writer).publish()?;
-        let view = self.shared.view()?;
-        Ok(self.shared.catalog.write(|catalog| {
-            for digest in keys.iter().map(Multihash::digest) {
-                catalog.discard(
-                    digest,
-                    view.copies(digest, |_| true).map(|entry| entry.location.segment),
-                )?;
-            }
-            catalog.retain_marks(|_| false)?;
-            catalog.tick(|_, _| {})
-        })?)
+        lock(&self.handle.writer).discard(keys)
     }
 
     fn marks(&self, roots: &[Cid], scope: &Selection) -> StoreResult<Vec<Option<Mark>>> {

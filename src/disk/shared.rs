@@ -18,7 +18,7 @@ pub(super) use crate::durable::lock;
 use crate::error::PeerText;
 use crate::format::{Formats, HashFn};
 use crate::segment::index::{self, Layout, Listing};
-use crate::segment::{FileId, Span};
+use crate::segment::{self, FileId, Location, Span};
 use crate::store::StoreResult;
 
 pub(super) struct Shared {
@@ -46,6 +46,9 @@ impl Shared {
             (Err(error), _) if error.kind() == io::ErrorKind::PermissionDenied => {
                 return Err(error).at("open", path);
             }
+            (Err(_), _) if dir.has_segments() && !dir.has_catalog() => {
+                return Err(DiskError::LostCatalog(path.into()));
+            }
             (Err(_), Some(_)) => dir.create()?,
             (Err(_), None) => return Err(DiskError::NotAStore(path.into())),
             (Ok(_), _) => {}
@@ -63,8 +66,12 @@ impl Shared {
         heed::env_closing_event(&key).inspect(|closing| closing.wait());
 
         let catalog = Lmdb::open(&dir)?;
+        // Segments come only after the first records, so they are looked for before those.
+        let has_segments =
+            catalog.read(|catalog| catalog.format())?.is_none() && dir.has_segments();
         let hash = match (catalog.read(|catalog| catalog.format())?, create) {
             (Some(format), _) => format,
+            (None, _) if has_segments => return Err(DiskError::LostCatalog(path.into())),
             (None, Some(hash)) => initialize(&dir, &catalog, hash)?,
             (None, None) => return Err(DiskError::NotAStore(path.into())),
         };
@@ -103,8 +110,22 @@ impl Shared {
         Ok(view.clone())
     }
 
+    /// What `part` takes from the section at each location, reading over gaps up to `max_gap`.
+    pub(super) fn read_all(
+        &self,
+        locations: &[Option<Location>],
+        max_gap: u64,
+        part: impl Fn(Bytes) -> Bytes,
+    ) -> Result<Vec<Option<Bytes>>> {
+        let mut parts = vec![None; locations.len()];
+        for span in segment::spans(locations, max_gap) {
+            span.fill(&self.read(&span)?, &mut parts, &part);
+        }
+        Ok(parts)
+    }
+
     /// The bytes of `span`, or as many as its segment still has.
-    pub(super) fn read(&self, span: &Span) -> Result<Bytes> {
+    fn read(&self, span: &Span) -> Result<Bytes> {
         let file = match self.segment(span.segment) {
             Err(error) if error.is_not_found() => return Ok(Bytes::new()),
             opened => opened?,
@@ -137,6 +158,13 @@ impl Shared {
         }
         open.insert(id, file.clone());
         Ok(file)
+    }
+
+    /// Takes the store alone, or fails if a session is running.
+    pub(super) fn exclude_sessions(&self) -> Result<Lock> {
+        self.catalog.check_writable()?;
+        Lock::attempt(&self.dir.data, Access::Exclusive)?
+            .ok_or_else(|| DiskError::Busy(self.dir.root.clone()))
     }
 
     /// Publishes `sealed`, if there is one, in the same transaction as `work`.
@@ -197,11 +225,17 @@ impl Shared {
         Ok(())
     }
 
-    /// Publishes, as orphans, the segments of writers that died.
-    pub(super) fn adopt(&self) -> StoreResult<()> {
+    /// Publishes, as orphans, the segments of writers that died. Unless it is to `keep` them, it
+    /// deletes them instead, which works on a full disk.
+    pub(super) fn adopt(&self, keep: bool) -> StoreResult<()> {
         for (id, _) in dir::list(&self.dir.incoming)? {
             let Some(marker) = Marker::claim(&self.dir, id)? else { continue };
             if self.catalog.read(|catalog| catalog.has_segment(id))? {
+                marker.remove(&self.dir);
+            } else if !keep {
+                [self.dir.segment(id), self.dir.index(id)]
+                    .iter()
+                    .for_each(|path| dir::retire(path));
                 marker.remove(&self.dir);
             } else if let Some(sealed) = marker.salvage(&self.dir, self.hash)? {
                 self.commit(Some(sealed), |_| Ok(()))?;

@@ -4,7 +4,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use super::dir;
+use super::error::DiskError;
 use super::incoming::{Incoming, Sealed};
+use super::leases::Leases;
 use super::shared::Shared;
 use crate::durable::unix_time;
 use crate::error::StoreError;
@@ -22,6 +24,7 @@ pub(super) struct Writer {
     unclaimed: Vec<FileId>,
     /// The catalog's clock before the first of these segments filled up, if one has.
     overflowed_at: Option<u64>,
+    leases: Leases,
     /// A failed write loses puts that were answered, so it fails all who might rely on them.
     failure: Option<StoreError>,
 }
@@ -42,13 +45,39 @@ impl Writer {
             intent: String::new(),
             unclaimed: Vec::new(),
             overflowed_at: None,
+            leases: Leases::default(),
             failure: None,
         }
     }
 
-    /// Starts afresh after a failure, once no session remembers the puts that it lost.
-    pub(super) fn recover(&mut self) {
-        self.failure = None;
+    /// Starts a session, which lasts as long as the returned value.
+    pub(super) fn begin(&mut self) -> StoreResult<impl Send + Sync + use<>> {
+        // A failure is forgotten once no session remembers the puts that it lost.
+        self.failure.take_if(|_| self.leases.is_empty());
+        Ok(self.leases.begin(self.shared.catalog.read(|catalog| catalog.findings())?))
+    }
+
+    pub(super) fn discard(&mut self, keys: &[Multihash]) -> StoreResult<()> {
+        self.publish()?;
+        let view = self.shared.view()?;
+        let findings = self.shared.catalog.write(|catalog| {
+            if !self.leases.are_current(catalog.reader().findings()?) {
+                return Ok(None);
+            }
+            for digest in keys.iter().map(Multihash::digest) {
+                catalog.discard(
+                    digest,
+                    view.copies(digest, |_| true).map(|entry| entry.location.segment),
+                )?;
+            }
+            catalog.add_finding().map(Some)
+        })?;
+        self.leases.found(findings.ok_or_else(|| self.overtaken())?);
+        Ok(())
+    }
+
+    fn overtaken(&self) -> StoreError {
+        DiskError::Overtaken(self.shared.dir.root.clone()).into()
     }
 
     pub(super) fn intend(&mut self, names: &[Name]) -> StoreResult<()> {
@@ -130,10 +159,13 @@ impl Writer {
 
     pub(super) fn bind(&mut self, swaps: &[Swap]) -> StoreResult<Vec<Swapped>> {
         self.shared.catalog.check_writable()?;
-        self.guarded(|this| {
+        let results = self.guarded(|this| {
             let sealed = this.seal()?;
             let wrote = sealed.is_some();
             let (results, unused) = this.shared.commit(sealed, |catalog| {
+                if !this.leases.are_current(catalog.reader().findings()?) {
+                    return Ok((None, Vec::new()));
+                }
                 let results = catalog.swap(swaps, unix_time())?;
                 let done = swaps
                     .iter()
@@ -145,12 +177,13 @@ impl Writer {
                         || names.lines().any(|name| bound.contains(name))
                 })?;
                 this.unclaimed.retain(|id| !claimed.contains(id));
-                Ok((results, catalog.reader().unused(claimed)?))
+                Ok((Some(results), catalog.reader().unused(claimed)?))
             })?;
             unused.into_iter().for_each(|id| dir::retire(&this.shared.dir.index(id)));
             this.tidy(wrote);
             Ok(results)
-        })
+        })?;
+        results.ok_or_else(|| self.overtaken())
     }
 
     /// Leaves readers few indexes to search, and only one for a transfer of many segments.

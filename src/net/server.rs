@@ -247,6 +247,11 @@ impl Listener for std::os::unix::net::UnixListener {
 
     fn waker(&self) -> io::Result<Interrupt> {
         let address = self.local_addr()?;
-        Ok(Box::new(move || _ = Self::Connection::connect_addr(&address)))
+        let socket = Self::Connection::from(std::os::fd::OwnedFd::from(self.try_clone()?));
+        // On Linux a shutdown wakes it even if its path is gone. Elsewhere it takes a connection.
+        Ok(Box::new(move || {
+            _ = socket.shutdown(Shutdown::Read);
+            _ = Self::Connection::connect_addr(&address);
+        }))
     }
 }

@@ -14,9 +14,7 @@ mod scan;
 
 pub(crate) use builder::{Builder, check_hashes};
 pub(crate) use collect::{Census, Segment};
-#[cfg(feature = "s3")]
-pub(crate) use read::block_of;
-pub(crate) use read::{Span, spans, within_budget};
+pub(crate) use read::{Span, block_of, spans, within_budget};
 #[cfg(feature = "disk")]
 pub(crate) use scan::scan;
 

@@ -51,13 +51,9 @@ pub(crate) fn spans(locations: &[Option<Location>], max_gap: u64) -> Vec<Span> {
 }
 
 impl Span {
-    /// Fills its slots from what was read. A section that the file is too short for is absent.
-    pub(crate) fn fill(&self, read: &Bytes, blocks: &mut [Option<Bytes>]) {
-        self.fill_with(read, blocks, block_of);
-    }
-
-    /// Fills its slots with what `part` takes from each section.
-    pub(crate) fn fill_with(
+    /// Fills its slots with what `part` takes from each section. One that the file is too short for
+    /// is absent.
+    pub(crate) fn fill(
         &self,
         read: &Bytes,
         blocks: &mut [Option<Bytes>],

@@ -38,6 +38,8 @@ fn only_commands_that_write_data_create_a_store_and_only_when_they_have_some() {
     world.ok("source init --hash blake3");
     world.fails("store pull source typo", 1, "\"typo\" was not found");
     world.fails("store import typo.car", 1, "No such file");
+    world.fails("source push store typo", 1, "in this store: the name");
+    world.fails("store serve --allow push --listen unix:absent/socket", 1, "cannot listen");
     world.ok("store pull source --dry-run");
     world.ok("source push store --dry-run");
     assert_eq!(world.path("").read_dir().unwrap().count(), 1);
@@ -59,7 +61,11 @@ fn a_conflict_says_how_the_sides_stand_and_its_remedy_works() {
     world.fails("b pull a", 3, "this store is ahead");
     world.commit("a", "main", leaf(&world.memory, "theirs"));
     world.fails("b pull a", 3, "have diverged");
-    world.fails("b push a", 3, "`dagsync pull a main --as main.theirs`, or overwrite with --force");
+    world.fails(
+        "b push a",
+        3,
+        "`dagsync --store b pull a main --as main.theirs`, or overwrite with --force",
+    );
 
     world.ok("b pull a main --as main.theirs");
     assert_eq!(world.target("b", "main.theirs"), world.target("a", "main"));
@@ -137,9 +143,9 @@ fn a_thin_export_carries_a_change_offline() {
     let mut world = World::new();
     let mut tree = world.tree(5, 100);
     world.commit("a", "main", tree.root());
-    succeeds(
-        &mut world.shell("dagsync --store a export main | dagsync --store b import - --name main"),
-    );
+    succeeds(&mut world.shell(
+        "dagsync --store a export main -o /dev/stdout | dagsync --store b import - --name main",
+    ));
     let old = world.target("b", "main").unwrap();
 
     world.commit("a", "main", tree.edit(&world.memory, 0, leaf(&world.memory, "edit")));
@@ -171,6 +177,9 @@ fn wrong_usage_exits_with_two_and_json_is_one_document_on_failure_too() {
         "pull a --path /x",
         "pull a x y --as z",
         "import -",
+        "serve --listen 99999",
+        "serve --listen unix:",
+        "bind QmPLPpnptHc1DMhJAWNYMTqBTqqRQNy5WsY7F9pZgsBfMT x",
         "serve",
         "serve --stdio --allow force",
     ] {

@@ -101,6 +101,19 @@ fn faults_behind_ssh() {
 }
 
 #[test]
+fn a_cut_behind_ssh_is_reported_as_a_cut() {
+    let mut world = World::new();
+    let tree = world.tree(10, 10_000);
+    world.commit("a", "main", tree.root());
+    let dying = "for last; do :; done; sh -c \"$last\" | dd bs=1 count=9000 2> /dev/null; echo closed >&2; exit 255";
+    let document = fails(&mut over_fake_ssh(&world, dying, "b pull host:a --json"), 1, "");
+    assert!(
+        document.contains(r#""code":"CUT""#) && document.contains("closed; run the"),
+        "{document}"
+    );
+}
+
+#[test]
 fn a_path_behind_ssh_stays_text() {
     let world = World::new();
     world.commit("a", "main", leaf(&world.memory, "file"));
@@ -133,6 +146,7 @@ fn a_full_disk_at_either_end_loses_nothing() {
         1,
         "File too large",
     );
+    world.fails("a export main -o absent/x.car", 1, "No such file");
     world.fails("a export typo -o out/x.car", 1, "not found");
     assert_eq!(world.path("out").read_dir().unwrap().count(), 0);
 }

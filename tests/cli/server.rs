@@ -63,6 +63,10 @@ fn a_signal_stops_a_server_in_mid_session_and_frees_its_socket() {
     stalled.read_exact(&mut [0]).unwrap();
     assert!(stop(&mut server, "TERM", &world).contains("cancelled"));
     assert!(!world.path("socket").exists());
+
+    let mut server = world.serve("hub serve --listen unix:socket");
+    fs::remove_file(world.path("socket")).unwrap();
+    stop(&mut server, "TERM", &world);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use dagsync::disk::{DiskError, DiskStore};
 use dagsync::durable::{Durable, Gc};
-use dagsync::{Config, HashFn, MemoryStore, Pull, Push, Selection, Store, blocking, job};
+use dagsync::{Config, HashFn, MemoryStore, Push, Selection, Store, blocking, job};
 use tempfile::TempDir;
 
 use crate::common::dags::chain;
@@ -98,43 +98,4 @@ fn each_segment_is_a_car_file() {
         .iter()
         .for_each(|car| _ = import(&salvaged, "x", &fs::read(car).unwrap()).unwrap());
     assert_eq!(salvaged.len(), source.len());
-}
-
-#[test]
-fn a_lost_or_shortened_segment_is_found_and_mended() {
-    let ((dir, store), source) = (new_store(), MemoryStore::new());
-    for label in ["one", "two"] {
-        chain(&source, &name("main"), label, 5);
-        pair::pull(Pull::all(), &source, &store).client.report();
-    }
-    let segments = files(dir.path(), "car");
-    drop(store);
-    fs::remove_file(&segments[0]).unwrap();
-    fs::File::options().write(true).open(&segments[1]).unwrap().set_len(100).unwrap();
-
-    let store = DiskStore::open(dir.path()).unwrap();
-    assert!(!verifies(&store));
-    pair::pull(Pull::all().repair(true), &source, &store).client.report();
-    assert!(verifies(&store));
-    store.gc(&Gc::now()).unwrap();
-    assert!(verifies(&store));
-}
-
-#[test]
-fn a_lost_or_shortened_index_is_rebuilt_from_the_segments() {
-    let ((dir, store), source) = (new_store(), MemoryStore::new());
-    for label in ["one", "two", "three"] {
-        chain(&source, &name("main"), label, 5);
-        pair::pull(Pull::all(), &source, &store).client.report();
-    }
-    let indexes = files(dir.path(), "idx");
-    drop(store);
-    fs::remove_file(&indexes[0]).unwrap();
-    fs::write(&indexes[1], "dagsync").unwrap();
-
-    let store = DiskStore::open(dir.path()).unwrap();
-    let error = store.keys().unwrap_err();
-    assert!(matches!(error.downcast_ref(), Some(DiskError::BadIndex(..))), "{error}");
-    assert_eq!(store.reindex().unwrap(), 30);
-    assert!(verifies(&store));
 }

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use clap::Parser;
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use dagsync::{Formats, HashFn, InvalidPath, Path};
+use dagsync::{Formats, HashFn, InvalidPath, Name, Path, Target};
 
 use crate::commands::Command;
 use crate::stores::Location;
+
+pub(crate) const DEFAULT_STORE: &str = ".dagsync";
 
 /// Fetch and push for Merkle DAGs.
 ///
@@ -20,7 +22,7 @@ pub(crate) struct Args {
         long,
         global = true,
         env = "DAGSYNC_STORE",
-        default_value = ".dagsync",
+        default_value = DEFAULT_STORE,
         help_heading = "Global options"
     )]
     #[arg(value_parser = OsStringValueParser::new().try_map(Location::parse))]
@@ -38,6 +40,15 @@ pub(crate) struct Args {
 /// A path in a tree. The slashes that people leave off or add on are forgiven.
 pub(crate) fn path(text: &str) -> Result<Path, InvalidPath> {
     format!("/{}", text.trim_start_matches("./").trim_matches('/')).parse()
+}
+
+/// A name to bind. One that reads as a CID could never be given as a target.
+pub(crate) fn new_name(text: &str) -> Result<Name, String> {
+    match text.parse() {
+        Ok(Target::Name(name)) => Ok(name),
+        Ok(Target::Cid(_)) => Err("this is a CID, where a name is expected".into()),
+        Err(invalid) => Err(invalid.to_string()),
+    }
 }
 
 pub(crate) fn hash(text: &str) -> Result<HashFn, &'static str> {

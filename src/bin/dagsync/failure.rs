@@ -30,6 +30,11 @@ impl Failure {
         Self { message: format!("{subject}: {}", self.message), ..self }
     }
 
+    /// Puts a better account of the cause in place of this one.
+    pub(crate) fn reworded(self, message: impl Display) -> Self {
+        Self { message: message.to_string(), ..self }
+    }
+
     /// Adds what to do about it.
     pub(crate) fn hint(self, remedy: impl Display) -> Self {
         Self { message: format!("{}; {remedy}", self.message), ..self }
@@ -67,7 +72,17 @@ impl From<StoreError> for Failure {
         let failure = Self { message: error.to_string(), code: Code::Internal.as_str() };
         match error.downcast_ref() {
             Some(DiskError::NotAStore(_)) => {
+                let failure = Self { code: Code::NotFound.as_str(), ..failure };
                 failure.hint("check the path, or create one with `dagsync init`")
+            }
+            Some(DiskError::LostCatalog(_)) => {
+                failure.hint("each data/*.car in it can be imported into a new store")
+            }
+            Some(DiskError::Overtaken(_)) => failure.hint("run the command again"),
+            Some(DiskError::Io { cause, .. })
+                if cause.kind() == std::io::ErrorKind::StorageFull =>
+            {
+                failure.hint("`dagsync gc --now` frees what unfinished transfers left")
             }
             Some(DiskError::Busy(_)) => failure.hint("try again when it is idle"),
             Some(DiskError::BadIndex(..)) => failure.hint("`dagsync verify --reindex` rebuilds it"),

@@ -12,9 +12,10 @@ use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use dagsync::error::{Corrupt, PeerText};
+use dagsync::error::{Corrupt, NotFound, PeerText};
 use dagsync::net::{self, Connection, Timeouts};
-use dagsync::{Error, HashFn, MemoryStore, Policy, Report, Session, Stage, Store};
+use dagsync::wire::Op;
+use dagsync::{Error, HashFn, Policy, Report, Session, Stage, Store, blocking};
 
 use crate::args;
 use crate::failure::{Doing, Failure};
@@ -104,7 +105,7 @@ impl LinkArgs {
             }
         });
         drop((bar, connection));
-        far.settle(remote, outcome)
+        far.settle(remote, access, outcome)
     }
 
     fn spawn_ssh(&self, ssh: &Ssh, access: Access, socket: UnixStream) -> Result<Far, Failure> {
@@ -150,15 +151,24 @@ fn connect(address: &str, timeout: Option<Duration>) -> io::Result<TcpStream> {
 
 /// Whoever can open a store can do anything to it, so the policy allows all.
 fn serve_locally(location: &Location, access: Access, socket: UnixStream) -> Result<Far, Failure> {
-    let store: Box<dyn Store + Send> = match access {
-        Access::Read => location.open()?,
-        Access::Write(hash) => location.open_or_create(hash)?,
-        Access::Preview(hash) => {
-            location.find()?.map_or(Box::new(MemoryStore::with_hash(hash)), |store| store)
-        }
-    };
     let session = Session::serve(Policy::default().push(true).force(true).delete(true));
-    Ok(Far::Thread(thread::spawn(move || dagsync::blocking::run(session, socket, &store))))
+    Ok(Far::Thread(match access {
+        Access::Read => {
+            let store = location.open()?;
+            thread::spawn(move || blocking::run(session, socket, &store))
+        }
+        Access::Write(hash) | Access::Preview(hash) => {
+            let store = location.open_or_defer(Some(hash))?;
+            thread::spawn(move || {
+                let report = blocking::run(session, socket, &store)?;
+                // Even a push of nothing leaves a store.
+                if report.op == Op::Push {
+                    store.created()?;
+                }
+                Ok(report)
+            })
+        }
+    }))
 }
 
 /// The last line that says something, however much is printed.
@@ -175,54 +185,84 @@ fn last_line(stderr: impl Read) -> String {
 
 impl Far {
     /// Waits for the other end, which may know more about a failure than the stream carried.
-    fn settle(self, remote: &Remote, outcome: Result<Report, Error>) -> Result<Report, Failure> {
-        let remote_fault = matches!(outcome, Err(Error::Cut { .. } | Error::Peer { .. }));
-        let is_ssh = matches!(self, Self::Ssh(..));
-        match self {
-            Self::Elsewhere => {}
-            Self::Thread(thread) => {
+    fn settle(
+        self,
+        remote: &Remote,
+        access: Access,
+        outcome: Result<Report, Error>,
+    ) -> Result<Report, Failure> {
+        let error = match (self, outcome) {
+            (Self::Thread(thread), outcome) => {
                 let served = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-                if let Err(error) = served
-                    && remote_fault
-                {
-                    return Err(Failure::from(error).about(remote));
-                }
-            }
-            Self::Ssh(child, heard) => {
-                let status = reap(child);
-                let said = || heard.recv_timeout(Duration::from_millis(500)).unwrap_or_default();
-                if remote_fault && status == Some(127) {
-                    let failure = Failure::new(
-                        "dagsync is not installed there, or is not on the PATH that ssh gives",
-                    );
-                    return Err(failure.about(remote).hint("name it with --remote-bin"));
-                } else if remote_fault
-                    && let said = said()
-                    && !said.is_empty()
-                {
-                    // Only dagsync's own errors, and ssh's, say more than the stream did.
-                    if let Some(cause) =
-                        said.strip_prefix("error: ").or((status == Some(255)).then_some(&said))
-                    {
-                        return Err(Failure::new(PeerText::new(cause)).about(remote));
+                match (outcome, served) {
+                    (Ok(_) | Err(Error::Cut { .. } | Error::Peer { .. }), Err(theirs)) => {
+                        return Err(Failure::from(theirs).about(remote));
                     }
+                    (Ok(report), Ok(_)) => return Ok(report),
+                    (Err(error), _) => error,
                 }
             }
-        }
-        outcome.map_err(|error| match error {
-            Error::Store(_) | Error::Damaged(_) => error.into(),
-            Error::Corrupt(Corrupt::Greeting(_)) if is_ssh => Failure::from(error)
-                .about(remote)
-                .hint("the login shell there must print nothing to stdout"),
-            Error::Cut { stage: Stage::Handshake, .. } => Failure::from(error)
-                .about(remote)
-                .hint("check that a dagsync server is running there"),
-            Error::Cut { .. } => {
-                Failure::from(error).about(remote).hint("run the command again to resume")
+            (Self::Ssh(child, heard), outcome) => match (reap(child), outcome) {
+                (_, Ok(report)) => return Ok(report),
+                (status, Err(error)) => match ssh_failure(&error, status, &heard, access) {
+                    Some(failure) => return Err(failure.about(remote)),
+                    None => error,
+                },
+            },
+            (Self::Elsewhere, Ok(report)) => return Ok(report),
+            (Self::Elsewhere, Err(error)) => error,
+        };
+
+        let failure = Failure::from(error.clone());
+        Err(match error {
+            Error::Store(_) | Error::Damaged(_) => failure,
+            Error::NotFound(NotFound::Ref(_)) => {
+                failure.about("in this store").hint("`dagsync pull REMOTE --repair` mends it")
             }
-            _ => Failure::from(error).about(remote),
+            Error::NotFound(_) if access != Access::Read => failure.about("in this store"),
+            Error::Cut { stage: Stage::Handshake, .. } => {
+                failure.about(remote).hint("check that a dagsync server is running there")
+            }
+            Error::Cut { .. } => failure.about(remote).hint(RESUME),
+            _ => failure.about(remote),
         })
     }
+}
+
+const RESUME: &str = "run the command again to resume";
+
+/// What ssh's status and last words say about `error`, if they say more than it does.
+fn ssh_failure(
+    error: &Error,
+    status: Option<i32>,
+    heard: &Receiver<String>,
+    access: Access,
+) -> Option<Failure> {
+    let failure = Failure::from(error.clone());
+    let greeted = match error {
+        Error::Corrupt(Corrupt::Greeting(_)) => {
+            return Some(failure.hint("the login shell there must print nothing to stdout"));
+        }
+        Error::Cut { stage, .. } => *stage != Stage::Handshake,
+        Error::Peer { .. } => true,
+        _ => return None,
+    };
+    if status == Some(127) {
+        let absent = "dagsync is not installed there, or is not on the PATH that ssh gives";
+        return Some(Failure::new(absent).hint("name it with --remote-bin"));
+    }
+    let said =
+        heard.recv_timeout(Duration::from_millis(500)).ok().filter(|said| !said.is_empty())?;
+    let cause =
+        PeerText::new(said.strip_prefix("error: ").or((status == Some(255)).then_some(&said))?);
+    Some(match access {
+        _ if greeted && error.is_retryable() => failure.reworded(cause).hint(RESUME),
+        _ if greeted => failure.reworded(cause),
+        Access::Preview(_) if cause.as_str().starts_with("there is no store") => Failure::new(
+            "there is no store there yet, so a real push would create it with every selected name",
+        ),
+        _ => Failure::new(cause),
+    })
 }
 
 /// Gives ssh a moment to exit now that its stream is closed, and returns its status.

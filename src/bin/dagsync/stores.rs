@@ -71,11 +71,11 @@ impl Location {
         }
     }
 
-    /// The store, for a command that creates it if need be.
-    pub(crate) fn open_or_defer(&self) -> StoreResult<Deferred> {
+    /// The store, for a command that creates it if need be: with `hash`, or that of its data.
+    pub(crate) fn open_or_defer(&self, hash: Option<HashFn>) -> StoreResult<Deferred> {
         let store =
             self.find()?.map_or_else(OnceLock::new, |store| OnceLock::from((store, Lease::none())));
-        Ok(Deferred { location: self.clone(), store, stand_in: MemoryStore::with_hash(None) })
+        Ok(Deferred { location: self.clone(), store, stand_in: MemoryStore::with_hash(hash) })
     }
 }
 

@@ -1,9 +1,9 @@
 //! `import` and `export`.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, IsTerminal};
 use std::ops::ControlFlow;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::time::SystemTime;
@@ -22,7 +22,7 @@ pub(crate) struct Import {
     /// A CARv1 or CARv2 file, or - for stdin
     file: PathBuf,
     /// The name for its root, by default the file's stem; several roots get NAME/0, NAME/1, …
-    #[arg(long, required_if_eq("file", "-"))]
+    #[arg(long, required_if_eq("file", "-"), value_parser = args::new_name)]
     name: Option<Name>,
     /// Wrap the root in a revision, so that later syncs fast-forward
     #[arg(long)]
@@ -57,7 +57,7 @@ impl Import {
             .ok()
             .filter(|metadata| metadata.is_file())
             .map(|metadata| metadata.len());
-        let store = context.store.open_or_defer()?;
+        let store = context.store.open_or_defer(None)?;
         let imported = blocking::run_with(
             &mut job::import(options),
             Duplex(file, io::sink()),
@@ -113,7 +113,7 @@ impl Export {
     pub(crate) fn run(self, context: &Context) -> Outcome {
         let mut options = job::Export::new(self.targets);
         (options.path, options.exclude) = (self.path, self.exclude);
-        let Some(path) = self.output.filter(|path| path.as_os_str() != "-") else {
+        let Some(path) = self.output.filter(|path| !is_stdout(path)) else {
             return to_stdout(context, options);
         };
 
@@ -124,12 +124,13 @@ impl Export {
         } else {
             // The file takes its name only once it is whole, and a signal still cleans up.
             let stopped = super::stop_flag()?;
-            let mode =
-                fs::metadata(&path).map_or(Permissions::from_mode(0o666), |old| old.permissions());
+            let mode = fs::metadata(&path).map_or(0o666, |old| old.mode());
+            let create = |name: &std::path::Path| {
+                File::options().write(true).create_new(true).mode(mode).open(name)
+            };
             let partial = tempfile::Builder::new()
-                .permissions(mode)
-                .tempfile_in(path.parent().unwrap_or(&path));
-            let partial = partial.map_err(|error| io::Error::from(error.kind())).doing(&writing)?;
+                .make_in(path.parent().unwrap_or(&path), create)
+                .doing(&writing)?;
             let exported =
                 export(context, options, partial.as_file(), || stopped.load(Ordering::Relaxed));
             if exported.is_ok() {
@@ -149,6 +150,15 @@ impl Export {
             .summary(document, |out| writeln!(out, "exported {}", ui::amount(blocks, bytes)))?;
         Ok(Exit::Done)
     }
+}
+
+/// The summary goes to stdout, so it must not follow a CAR file there.
+fn is_stdout(path: &std::path::Path) -> bool {
+    let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
+    let stdout = unbuffered(io::stdout()).and_then(|file| file.metadata()).map(identity);
+    path.as_os_str() == "-"
+        || path != "/dev/null"
+            && stdout.is_ok_and(|stdout| fs::metadata(path).map(identity).ok() == Some(stdout))
 }
 
 fn to_stdout(context: &Context, options: job::Export) -> Outcome {

@@ -48,6 +48,7 @@ impl Refs {
 #[derive(clap::Args)]
 pub(crate) struct Bind {
     /// The name to move or create
+    #[arg(value_parser = crate::args::new_name)]
     name: Name,
     /// A name or a CID
     target: Target,

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use std::ops::ControlFlow;
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 use std::{fs, io, thread};
@@ -27,8 +27,8 @@ use crate::{Context, Exit, Outcome, args};
 #[command(group = clap::ArgGroup::new("where").required(true))]
 pub(crate) struct Serve {
     /// Listen on PORT (on loopback), HOST:PORT or unix:PATH; there is no authentication
-    #[arg(long, value_name = "ADDR", group = "where")]
-    listen: Option<String>,
+    #[arg(long, value_name = "ADDR", group = "where", value_parser = Address::parse)]
+    listen: Option<Address>,
     /// Serve one session on stdin and stdout, as ssh does
     #[arg(long, group = "where")]
     stdio: bool,
@@ -112,25 +112,48 @@ impl Serve {
             .push(push)
             .force(force)
             .delete(delete);
-        let store =
-            if push { context.store.open_or_create(self.hash) } else { context.store.open() }?;
-        let service = Service { store, policy, limits: self.limits.limits(), ui: &context.ui };
-
-        let Some(address) = &self.listen else { return service.stdio() };
-        let listening = format!("listen on {address}");
-        if let Some(path) = address.strip_prefix("unix:") {
-            let served = service.listen(bind_unix(path.as_ref()).doing(listening)?, address);
-            _ = fs::remove_file(path);
-            return served;
-        }
-        let listener = match address.parse::<u16>() {
-            Ok(port) => TcpListener::bind(("127.0.0.1", port)),
-            Err(_) => TcpListener::bind(address.strip_prefix("tcp://").unwrap_or(address)),
+        // The store comes last, so that a server which cannot listen creates none.
+        let service = || -> Result<_, Failure> {
+            let store =
+                if push { context.store.open_or_create(self.hash) } else { context.store.open() }?;
+            Ok(Service { store, policy, limits: self.limits.limits(), ui: &context.ui })
         };
-        let (address, listener) = listener
-            .and_then(|listener| Ok((listener.local_addr()?, listener)))
-            .doing(listening)?;
-        service.listen(listener, &format!("tcp://{address}"))
+        match &self.listen {
+            None => service()?.stdio(),
+            Some(Address::Unix(path)) => {
+                let address = format!("unix:{}", path.display());
+                let listener = bind_unix(path).doing(format_args!("listen on {address}"))?;
+                let served = service().and_then(|service| service.listen(listener, &address));
+                _ = fs::remove_file(path);
+                served
+            }
+            Some(Address::Tcp(address)) => {
+                let bound = TcpListener::bind(address)
+                    .and_then(|listener| Ok((listener.local_addr()?, listener)));
+                let (address, listener) = bound.doing(format_args!("listen on {address}"))?;
+                service()?.listen(listener, &format!("tcp://{address}"))
+            }
+        }
+    }
+}
+
+#[derive(Clone)]
+enum Address {
+    Tcp(String),
+    Unix(PathBuf),
+}
+
+impl Address {
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        let tcp = text.strip_prefix("tcp://").unwrap_or(text);
+        let (host, port) = tcp.rsplit_once(':').unwrap_or(("127.0.0.1", tcp));
+        match text.strip_prefix("unix:") {
+            Some(path) if !path.is_empty() => Ok(Self::Unix(path.into())),
+            None if !host.is_empty() && port.parse::<u16>().is_ok() => {
+                Ok(Self::Tcp(format!("{host}:{port}")))
+            }
+            _ => Err("expected PORT, HOST:PORT or unix:PATH"),
+        }
     }
 }
 

@@ -3,7 +3,8 @@
 use std::time::Instant;
 
 use dagsync::{
-    Change, Conflict, Mirror, Name, Path, Pattern, Report, Selection, Session, Status, Target,
+    Change, Conflict, Mirror, Name, Path, Pattern, Report, Selection, Session, Status, Store,
+    Target,
 };
 use serde_json::json;
 
@@ -18,12 +19,12 @@ pub(crate) struct Pull {
     #[command(flatten)]
     common: Common,
     /// Fetch one name or CID under this local name
-    #[arg(long = "as", value_name = "NAME", conflicts_with = "mirror")]
+    #[arg(long = "as", value_name = "NAME", conflicts_with = "mirror", value_parser = args::new_name)]
     local_name: Option<Name>,
     /// Fetch only what this path leads to; / is the tree without its history
     #[arg(long, requires = "local_name", value_parser = args::path)]
     path: Option<Path>,
-    /// Trust nothing local: hash it all, and fetch what is damaged or absent
+    /// Hash all that the pulled names reach here, and fetch what is damaged or absent
     #[arg(long, conflicts_with = "dry_run")]
     repair: bool,
     #[command(flatten)]
@@ -78,7 +79,7 @@ impl Pull {
             .repair(self.repair)
             .dry_run(common.dry_run);
 
-        let store = context.store.open_or_defer()?;
+        let store = context.store.open_or_defer(None)?;
         let pulled = self.link.run(
             &common.remote,
             Access::Read,
@@ -93,6 +94,16 @@ impl Pull {
         if !common.dry_run {
             store.created()?;
         }
+        if self.repair && common.patterns.is_empty() {
+            let mut unchecked = store.names()?;
+            unchecked.retain(|(name, _)| !report.advertised.contains_key(name));
+            if let Some((name, _)) = unchecked.first() {
+                let count = ui::count(unchecked.len() as u64, "name");
+                context.ui.notice(format_args!(
+                    "not checked, because the remote lacks it: {count}, such as {name}"
+                ));
+            }
+        }
         common.show(&context.ui, "received", &report, start, |change| {
             let why = match change.status {
                 Status::Conflict(Conflict::Ahead) => "this store is ahead of the remote",
@@ -106,7 +117,9 @@ impl Pull {
                 Some(_) => format!(
                     "not moved, because {why}; pick another name, or overwrite it with --force"
                 ),
-                None => format!("not moved, because {why}; {}", common.ways_out(&change.name)),
+                None => {
+                    format!("not moved, because {why}; {}", common.ways_out(context, &change.name))
+                }
             }
         })
     }
@@ -131,7 +144,7 @@ impl Push {
                 _ if common.force => return "denied, because the server does not expose it or does not allow force".into(),
                 _ => return "denied, because the server does not expose it".into(),
             };
-            format!("not moved, because {why}; {}", common.ways_out(&change.name))
+            format!("not moved, because {why}; {}", common.ways_out(context, &change.name))
         })
     }
 }
@@ -157,12 +170,16 @@ impl Common {
         }
     }
 
-    fn ways_out(&self, name: &Name) -> String {
+    fn ways_out(&self, context: &Context, name: &Name) -> String {
+        let store = context.store.to_string();
+        let store = if store == args::DEFAULT_STORE {
+            String::new()
+        } else {
+            format!(" --store {}", quoted(store))
+        };
         let (remote, theirs) = (quoted(&self.remote), quoted(format_args!("{name}.theirs")));
-        format!(
-            "fetch theirs with `dagsync pull {remote} {} --as {theirs}`, or overwrite with --force",
-            quoted(name)
-        )
+        let fetch = format!("dagsync{store} pull {remote} {} --as {theirs}", quoted(name));
+        format!("fetch theirs with `{fetch}`, or overwrite with --force")
     }
 
     fn show(
