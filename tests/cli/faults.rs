@@ -105,7 +105,9 @@ fn a_cut_behind_ssh_is_reported_as_a_cut() {
     let mut world = World::new();
     let tree = world.tree(10, 10_000);
     world.commit("a", "main", tree.root());
-    let dying = "for last; do :; done; sh -c \"$last\" | dd bs=1 count=9000 2> /dev/null; echo closed >&2; exit 255";
+    world.ok("whole pull a --record session");
+    let dying =
+        "head -c 9000 session/server.bin; head -c 150 > /dev/null; echo closed >&2; exit 255";
     let document = fails(&mut over_fake_ssh(&world, dying, "b pull host:a --json"), 1, "");
     assert!(
         document.contains(r#""code":"CUT""#) && document.contains("closed; run the"),
