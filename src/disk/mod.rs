@@ -19,7 +19,6 @@ mod dir;
 mod error;
 mod gc;
 mod incoming;
-mod leases;
 mod lmdb;
 mod mapped;
 mod reindex;

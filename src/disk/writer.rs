@@ -6,13 +6,12 @@ use std::sync::Arc;
 use super::dir;
 use super::error::DiskError;
 use super::incoming::{Incoming, Sealed};
-use super::leases::Leases;
 use super::shared::Shared;
 use crate::durable::unix_time;
 use crate::error::StoreError;
 use crate::format::{Block, Multihash, Name};
 use crate::segment::index::{self, Listing};
-use crate::segment::{FileId, Location};
+use crate::segment::{FileId, Leases, Location};
 use crate::store::{StoreResult, Swap, Swapped};
 
 pub(super) struct Writer {

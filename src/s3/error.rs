@@ -55,6 +55,9 @@ pub enum S3Error {
     /// Other writers won every race for the catalog.
     #[error("other writers keep changing the catalog of {0}; try again")]
     Contended(String),
+    /// Another session found damage, so what this one checked may no longer hold.
+    #[error("damage was found in the store while this was running; run it again")]
+    Overtaken,
     /// A commit may or may not have landed.
     #[error("cannot tell whether the last change was saved; check the names and try again: {0}")]
     Unconfirmed(Box<S3Error>),

@@ -94,7 +94,7 @@ fn compact(
         let stored = segments.get(&segment).is_some_and(|s| entry.location.end() <= s.len);
         let live = is_live(&entry);
         if live && !stored {
-            return Err(short(shared, segment));
+            return Err(unsound(shared, segment));
         }
         let keeps = stored && census.keeps(&entry, live);
         stays.push(keeps);
@@ -153,7 +153,9 @@ fn relocate(
             let batch = segment::within_budget(sections.iter().copied().map(Some), 4 << 20);
             let mut run = Vec::new();
             for (&from, section) in sections.iter().zip(reader.read(&batch)?) {
-                run.extend_from_slice(&section.ok_or_else(|| short(shared, from.segment))?);
+                // The source is about to be deleted, so each block is hashed to be sure of having it.
+                let section = section.filter(|section| segment::is_sound(shared.hash, section));
+                run.extend_from_slice(&section.ok_or_else(|| unsound(shared, from.segment))?);
                 moved.insert(from, Location { segment: id, offset: len as u32, len: from.len });
                 len += u64::from(from.len);
             }
@@ -166,7 +168,7 @@ fn relocate(
     Ok((moved, written))
 }
 
-fn short(shared: &Shared, segment: FileId) -> S3Error {
-    let fault = Malformed("it is gone, or shorter than its index says; run verify");
+fn unsound(shared: &Shared, segment: FileId) -> S3Error {
+    let fault = Malformed("it lacks a block that its index lists; run verify");
     S3Error::Damaged(shared.bucket.describe(Object::Segment(segment)), fault)
 }

@@ -45,7 +45,7 @@ pub use object_store;
 use crate::durable::{Collected, Durable, Gc, Moved, lock};
 use crate::error::{Error, PeerText};
 use crate::format::{Block, Formats, HashFn, Multihash, Name, Selection};
-use crate::segment::{self, FileId};
+use crate::segment::{self, FileId, Leases};
 use crate::store::{Lease, Mark, Store, StoreResult, Swap, Swapped};
 use catalog::Catalog;
 use error::Result;
@@ -77,6 +77,7 @@ struct Handle {
     writer: Mutex<Writer>,
     /// The epoch in which the running sessions began. Their leases keep it alive.
     sessions: Mutex<Weak<u64>>,
+    leases: Mutex<Leases>,
     /// The claim of the collection that marks through this handle.
     claim: Option<FileId>,
 }
@@ -107,7 +108,8 @@ impl S3Store {
 
     fn new(shared: Arc<Shared>, claim: Option<FileId>) -> Self {
         let reader = Reader::new(shared.bucket.clone());
-        let handle = Handle { reader, writer: Mutex::default(), sessions: Mutex::default(), claim };
+        let (writer, sessions, leases) = Default::default();
+        let handle = Handle { reader, writer, sessions, leases, claim };
         Self { shared, handle: Arc::new(handle) }
     }
 
@@ -115,6 +117,11 @@ impl S3Store {
     fn permit(&self, state: &State) -> Permit {
         let began = lock(&self.handle.sessions).upgrade();
         Permit { epoch: began.map_or(state.head.epoch, |epoch| *epoch), claim: self.handle.claim }
+    }
+
+    /// Whether the running sessions began after the last finding of damage.
+    fn is_current(&self, state: &State) -> bool {
+        lock(&self.handle.leases).are_current(state.head.marks_dropped)
     }
 
     /// Fails if writing is bound to, so that a sink learns it before the transfer.
@@ -203,7 +210,8 @@ impl Store for S3Store {
     }
 
     fn bind(&self, swaps: &[Swap]) -> StoreResult<Vec<Swapped>> {
-        self.commit(|state| state.swap(swaps))
+        let results = self.commit(|state| self.is_current(state).then(|| state.swap(swaps)))?;
+        Ok(results.ok_or(S3Error::Overtaken)?)
     }
 
     fn hash(&self) -> StoreResult<Option<HashFn>> {
@@ -223,7 +231,7 @@ impl Store for S3Store {
             Arc::new(state.head.epoch)
         });
         *sessions = Arc::downgrade(&epoch);
-        Ok(Lease::new(epoch))
+        Ok(Lease::new((epoch, lock(&self.handle.leases).begin(state.head.marks_dropped))))
     }
 
     fn end(&self) -> StoreResult<()> {
@@ -251,7 +259,12 @@ impl Store for S3Store {
 
     fn discard(&self, keys: &[Multihash]) -> StoreResult<()> {
         self.publish()?;
-        Ok(self.shared.discard(self.permit_writing()?, keys)?)
+        if !self.is_current(&*self.shared.catalog.refresh()?) {
+            return Err(S3Error::Overtaken.into());
+        }
+        self.shared.discard(self.permit_writing()?, keys)?;
+        lock(&self.handle.leases).found(self.shared.catalog.latest().head.marks_dropped);
+        Ok(())
     }
 
     fn marks(&self, roots: &[Cid], scope: &Selection) -> StoreResult<Vec<Option<Mark>>> {

@@ -8,13 +8,15 @@ mod builder;
 pub(crate) mod check;
 mod collect;
 pub(crate) mod index;
+mod leases;
 mod read;
 #[cfg(feature = "disk")]
 mod scan;
 
 pub(crate) use builder::{Builder, check_hashes};
 pub(crate) use collect::{Census, Segment};
-pub(crate) use read::{Span, block_of, spans, within_budget};
+pub(crate) use leases::Leases;
+pub(crate) use read::{Span, block_of, is_sound, spans, within_budget};
 #[cfg(feature = "disk")]
 pub(crate) use scan::scan;
 

@@ -173,3 +173,18 @@ fn indexes_longer_than_a_read_merge_without_loss() {
     keys.sort_by(|a, b| a.digest().cmp(b.digest()));
     assert!(store.keys().unwrap().unwrap() == keys);
 }
+
+#[test]
+fn a_session_that_began_before_damage_was_found_binds_nothing() {
+    let (mock, leaf) = (Mock::default(), block("leaf"));
+    let (store, swaps) = (mock.process(), [swap("main", None, Some(*leaf.cid()))]);
+    let lease = store.begin(HashFn::SHA2_256).unwrap();
+    store.put(&[leaf]).unwrap();
+    mock.process().discard(&[]).unwrap();
+    assert!(matches!(cause(store.bind(&swaps).unwrap_err()), S3Error::Overtaken));
+
+    drop(lease);
+    let _lease = store.begin(HashFn::SHA2_256).unwrap();
+    store.bind(&swaps).unwrap();
+    assert_eq!(names(&store).len(), 1);
+}
