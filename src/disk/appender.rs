@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, IoSlice, Write};
-use std::sync::mpsc::{self, SyncSender};
+use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread::{self, JoinHandle};
 
 use bytes::Buf;
@@ -18,6 +18,8 @@ pub(super) struct Appender {
 
 impl Appender {
     const INLINE: u64 = 1 << 20;
+    /// This much goes through the page cache, so that a modest change is at hand for the next sync.
+    const CACHED: u64 = 8 << 20;
     /// Batches that may wait for the thread.
     const QUEUE: usize = 4;
     /// The disk is set to work on each stretch this long, so that little is left for the sync.
@@ -39,7 +41,7 @@ impl Appender {
             vacant => {
                 let (file, (queue, batches)) =
                     (self.file.try_clone()?, mpsc::sync_channel(Self::QUEUE));
-                let work = move || write_behind(&file, start, batches.into_iter());
+                let work = move || write_behind(&file, start, &batches);
                 vacant.insert((
                     queue,
                     thread::Builder::new().name("dagsync-write".into()).spawn(work)?,
@@ -67,13 +69,10 @@ impl Drop for Appender {
     }
 }
 
-fn write_behind(
-    file: &File,
-    mut len: u64,
-    batches: impl Iterator<Item = Output>,
-) -> io::Result<()> {
+fn write_behind(file: &File, mut len: u64, batches: &Receiver<Output>) -> io::Result<()> {
     let mut started = len - len % Appender::WRITEBACK;
-    for batch in batches {
+    while len < Appender::CACHED {
+        let Ok(batch) = batches.recv() else { return Ok(()) };
         len += batch.remaining() as u64;
         write_all(file, batch)?;
         let whole = len - len % Appender::WRITEBACK;
@@ -82,7 +81,8 @@ fn write_behind(
             started = whole;
         }
     }
-    Ok(())
+    start_writeback(file, started, 0);
+    super::direct::append(file, len, batches)
 }
 
 fn write_all(mut file: &File, mut bytes: Output) -> io::Result<()> {

@@ -16,6 +16,7 @@
 mod appender;
 mod catalog;
 mod dir;
+mod direct;
 mod error;
 mod gc;
 mod incoming;

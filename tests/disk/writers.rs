@@ -112,3 +112,21 @@ fn an_open_transfer_blocks_no_other_writer() {
     pair::push(Push::all(), &source, &store).client.report();
     assert_eq!(slow.names().unwrap(), [(name("main"), tip)]);
 }
+
+#[test]
+fn a_long_write_reads_back_whole_however_it_is_paused_and_read() {
+    let ((_dir, store), mut rng) = (new_store(), fastrand::Rng::with_seed(9));
+    for round in 0..60 {
+        let mut content = vec![0; [rng.usize(1..5000), rng.usize(1..3 << 20)][round % 2]];
+        rng.fill(&mut content);
+        let block = Block::new(HashFn::SHA2_256, Codec::RAW, content);
+        store.put(std::slice::from_ref(&block)).unwrap();
+        match rng.u8(..6) {
+            0 => std::thread::sleep(std::time::Duration::from_millis(40)),
+            1 => assert!(store.get(&[*block.key()], 1).unwrap() == [Some(block.data().clone())]),
+            _ => {}
+        }
+    }
+    store.end().unwrap();
+    assert!(verifies(&store) && store.keys().unwrap().unwrap().len() == 60);
+}
