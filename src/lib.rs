@@ -40,7 +40,7 @@
 //!
 //! | feature | adds |
 //! |---|---|
-//! | `std` (default) | the [`blocking`] driver and a threaded `server`; without it the crate is `no_std` |
+//! | `std` (default) | the [`blocking`] driver and the threaded server in `net`; without it the crate is `no_std` |
 //! | `dag-json`, `blake3`, `blake2b` (default) | that [`Codec`] and those [`HashFn`]s |
 //! | `async`, `tokio` | the `future` driver, over `futures-io` streams and tokio's |
 //! | `tracing` | spans and events from both drivers |
@@ -77,28 +77,24 @@ pub mod wire;
 
 #[cfg(feature = "conformance")]
 pub mod conformance;
-#[cfg(feature = "std")]
-mod drive;
-#[cfg(feature = "testing")]
-pub mod testing;
-
-#[cfg(feature = "std")]
-pub mod net;
-
 #[cfg(feature = "disk")]
 pub mod disk;
+#[cfg(feature = "std")]
+mod drive;
 #[cfg(any(feature = "disk", feature = "s3"))]
 pub mod durable;
+#[cfg(feature = "files")]
+pub mod files;
+#[cfg(feature = "std")]
+pub mod net;
 #[cfg(feature = "s3")]
 pub mod s3;
 #[cfg(any(feature = "disk", feature = "s3"))]
 // Each store uses a part of it.
 #[cfg_attr(not(all(feature = "disk", feature = "s3")), allow(dead_code))]
 mod segment;
-
-#[cfg(feature = "files")]
-#[forbid(unsafe_code)]
-pub mod files;
+#[cfg(feature = "testing")]
+pub mod testing;
 
 pub use bytes::{Buf, Bytes};
 pub use cid::Cid;

@@ -37,6 +37,11 @@ impl Graph {
         self.hash
     }
 
+    /// The number of distinct blocks met so far.
+    pub(crate) fn blocks(&self) -> usize {
+        self.digests.len()
+    }
+
     /// Fails if the CID has a foreign hash or an unknown codec.
     #[inline]
     pub(crate) fn node(&mut self, cid: &Cid) -> Result<Node, Error> {

@@ -27,6 +27,10 @@ impl Digests {
         Self { width, packed: Vec::new(), len: 0, slots: vec![0; 16], seed: RandomState::default() }
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
     #[inline]
     pub(crate) fn get(&self, id: u32) -> &[u8] {
         &self.packed[id as usize * self.width..][..self.width]

@@ -30,6 +30,9 @@ pub struct Limits {
     pub paths: usize,
     /// The bytes of packs that one session receives. The default is no limit.
     pub transfer: u64,
+    /// The distinct blocks that those packs hold or link to, each of which costs the session some
+    /// 60 bytes. The default is no limit.
+    pub blocks: usize,
     /// The bytes of blocks on their way to or from the store. The default is 16 MiB.
     ///
     /// A store that takes `t` seconds to answer moves about half a window every `t` seconds.
@@ -44,6 +47,7 @@ impl Default for Limits {
             items: 1 << 24,
             paths: 4096,
             transfer: u64::MAX,
+            blocks: usize::MAX,
             window: 16 << 20,
         }
     }

@@ -52,7 +52,7 @@ pub struct ServerLimits {
     /// How long to wait for a client.
     pub timeouts: Timeouts,
     /// The limits of each session, in place of the policy's. The defaults allow 64 MiB for a
-    /// message or block, 2²⁰ entries in a list, and 1 TiB for a push.
+    /// message or block, 2²⁰ entries in a list, and 1 TiB or 2²⁵ blocks for a push.
     pub session: Limits,
 }
 
@@ -62,6 +62,7 @@ impl Default for ServerLimits {
             frame: 64 << 20,
             items: 1 << 20,
             transfer: 1 << 40,
+            blocks: 1 << 25,
             window: 8 << 20,
             ..Limits::default()
         };

@@ -179,7 +179,9 @@ impl Peer {
         // A peer that is at fault is not worth waiting for.
         let ours = matches!(
             error,
-            Error::Store(_) | Error::Unsupported(_) | Error::Limit { limit: Limit::Transfer, .. }
+            Error::Store(_)
+                | Error::Unsupported(_)
+                | Error::Limit { limit: Limit::Transfer | Limit::Blocks, .. }
         );
         if ours && self.decoder.in_pack() {
             self.port.drain(self.decoder);

@@ -110,12 +110,14 @@ struct Receiver<'a> {
     intake: Intake,
     accepts_sections: bool,
     pack_bytes: u64,
+    /// The blocks that were first met in a pack, as a section or a link.
+    pack_blocks: usize,
 }
 
 impl<'a> Receiver<'a> {
     fn new(peer: &'a mut Peer, dag: &'a mut Dag, distrust: bool) -> Self {
         let intake = if distrust { Intake::distrusting() } else { Intake::default() };
-        Self { peer, dag, intake, accepts_sections: true, pack_bytes: 0 }
+        Self { peer, dag, intake, accepts_sections: true, pack_bytes: 0, pack_blocks: 0 }
     }
 
     /// Receives and stores one pack. Whatever goes wrong, the blocks that were verified are kept.
@@ -140,7 +142,12 @@ impl<'a> Receiver<'a> {
                 chunk.truncate(chunk.len() - excess);
                 self.pack_bytes += chunk.len() as u64;
                 while let Some(item) = reader.next(&mut chunk)? {
+                    let known = self.dag.graph.blocks();
                     self.item(item, roots)?;
+                    self.pack_blocks += self.dag.graph.blocks() - known;
+                    if self.pack_blocks > self.dag.limits.blocks {
+                        return Err(Error::limit(Limit::Blocks, self.dag.limits.blocks));
+                    }
                     if self.intake.is_full() {
                         self.intake.flush(self.dag).await?;
                     }

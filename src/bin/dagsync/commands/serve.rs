@@ -73,6 +73,9 @@ struct LimitArgs {
     /// The data in one push [default: 1TiB]
     #[arg(long, value_name = "SIZE", value_parser = args::size::<u64>)]
     max_push: Option<u64>,
+    /// The blocks in one push, each of which takes 60 bytes of memory [default: 33554432]
+    #[arg(long, value_name = "N")]
+    max_blocks: Option<usize>,
     /// How long a client may take to greet; 0 waits forever [default: 10s]
     #[arg(long, value_name = "TIME", value_parser = args::duration)]
     handshake_timeout: Option<Duration>,
@@ -89,6 +92,7 @@ impl LimitArgs {
         limits.session.frame = self.max_frame.unwrap_or(limits.session.frame);
         limits.session.hello = self.max_hello.unwrap_or(limits.session.hello);
         limits.session.transfer = self.max_push.unwrap_or(limits.session.transfer);
+        limits.session.blocks = self.max_blocks.unwrap_or(limits.session.blocks);
         limits.timeouts.handshake =
             self.handshake_timeout.map_or(limits.timeouts.handshake, args::timeout);
         limits.timeouts.idle = self.idle_timeout.map_or(limits.timeouts.idle, args::timeout);
