@@ -91,7 +91,7 @@ pub mod net;
 pub mod s3;
 #[cfg(any(feature = "disk", feature = "s3"))]
 // Each store uses a part of it.
-#[cfg_attr(not(all(feature = "disk", feature = "s3")), allow(dead_code))]
+#[cfg_attr(not(all(feature = "disk", feature = "s3")), allow(dead_code, unused_imports))]
 mod segment;
 #[cfg(feature = "testing")]
 pub mod testing;
