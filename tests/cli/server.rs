@@ -81,8 +81,8 @@ fn each_limit_can_be_set() {
     world.fails(&format!("a push {} big", server.address), 1, "limit of 10240");
     world.fails(&format!("a push {} many", server.address), 1, "limit of 50000");
 
-    let server = limited("--max-blocks 100");
-    world.fails(&format!("a push {} many", server.address), 1, "blocks exceeds the limit of 100");
+    let server = limited("--max-blocks 20");
+    world.fails(&format!("a push {} many", server.address), 1, "blocks exceeds the limit of 20");
     world.ok(&format!("a push {} big", server.address));
 
     let server = limited("--max-connections 1");
