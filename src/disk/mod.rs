@@ -39,9 +39,9 @@ pub use error::DiskError;
 use crate::durable::{Collected, Durable, Gc, Moved};
 use crate::error::Error;
 use crate::format::{Block, Formats, HashFn, Multihash, Name, Selection};
-use crate::segment::index::{Layout, Listing};
+use crate::segment::index::Layout;
 use crate::segment::{self, Location};
-use crate::store::{Lease, Mark, Store, StoreResult, Swap, Swapped};
+use crate::store::{self, Lease, Mark, Store, StoreResult, Swap, Swapped};
 use dir::{Access, Lock};
 use error::At;
 use shared::{Shared, lock};
@@ -137,7 +137,7 @@ impl Store for DiskStore {
     }
 
     fn put(&self, blocks: &[Block]) -> StoreResult<()> {
-        segment::check_hashes(self.shared.hash, blocks)?;
+        store::check_hashes(self.shared.hash, blocks)?;
         lock(&self.handle.writer).put(blocks)
     }
 
@@ -185,8 +185,7 @@ impl Store for DiskStore {
                 Err(error) if error.is_not_found() => continue,
                 read => read?,
             };
-            let entries = index.get(layout.file_len(0) as usize..).unwrap_or_default();
-            let entries = layout.entries(entries, &Listing { id, entries: 0, stamp: 0 }).iter();
+            let entries = layout.unlisted(&index).iter();
             let sound = entries.filter(|entry| !view.discards.contains_key(entry.digest));
             keys.extend(sound.map(|entry| self.shared.hash.wrap(entry.digest)));
         }

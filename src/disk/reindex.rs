@@ -30,10 +30,8 @@ pub(super) fn reindex(shared: &Shared) -> Result<u64> {
     runs.extend(still_sound(shared, &old, &broken)?);
 
     // When each block arrived is lost with the index, and 0 is the stamp that is always safe.
-    let (layout, listing) =
-        (Layout::of(shared.hash), Listing { id: FileId(0), entries: 0, stamp: 0 });
-    let entries =
-        runs.iter().map(|run| layout.entries(&run[layout.file_len(0) as usize..], &listing).iter());
+    let layout = Layout::of(shared.hash);
+    let entries = runs.iter().map(|run| layout.unlisted(run).iter());
     let new = view::write_index(&shared.dir, layout, index::merge(entries))?;
     shared.replace_indexes(&old, new, |catalog| {
         // Every entry has just been hashed, but some segment may have lost blocks.

@@ -46,7 +46,7 @@ use crate::durable::{Collected, Durable, Gc, Moved, lock};
 use crate::error::{Error, PeerText};
 use crate::format::{Block, Formats, HashFn, Multihash, Name, Selection};
 use crate::segment::{self, FileId, Leases};
-use crate::store::{Lease, Mark, Store, StoreResult, Swap, Swapped};
+use crate::store::{self, Lease, Mark, Store, StoreResult, Swap, Swapped};
 use catalog::Catalog;
 use error::Result;
 use indexes::{Found, Indexes};
@@ -198,7 +198,7 @@ impl Store for S3Store {
     }
 
     fn put(&self, blocks: &[Block]) -> StoreResult<()> {
-        segment::check_hashes(self.shared.hash, blocks)?;
+        store::check_hashes(self.shared.hash, blocks)?;
         // A writer with a stale permit fails where its blocks are lost, and stays failed.
         self.shared.catalog.probe()?;
         let permit = self.permit(&self.shared.catalog.latest());

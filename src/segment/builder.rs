@@ -116,11 +116,3 @@ impl Builder {
         Location { segment: self.id, offset, len }
     }
 }
-
-/// Refuses a whole batch before any of it is appended, so that a foreign block costs no other.
-pub(crate) fn check_hashes(hash: HashFn, blocks: &[Block]) -> StoreResult<()> {
-    match blocks.iter().find(|block| !hash.owns(block.cid())) {
-        Some(foreign) => Err(StoreError::new(format!("{} does not use {hash}", foreign.cid()))),
-        None => Ok(()),
-    }
-}

@@ -83,6 +83,11 @@ impl Layout {
         }
     }
 
+    /// The entries of an index that is read apart from any catalog, each with the stamp 0.
+    pub(crate) fn unlisted(self, file: &[u8]) -> Entries<'_> {
+        Entries { layout: self, bytes: file.get(Self::HEADER_LEN..).unwrap_or_default(), stamp: 0 }
+    }
+
     /// Some consecutive entries of the index that `listing` describes.
     #[inline]
     pub(crate) fn entries<'a>(self, bytes: &'a [u8], listing: &Listing) -> Entries<'a> {

@@ -13,7 +13,7 @@ mod read;
 #[cfg(feature = "disk")]
 mod scan;
 
-pub(crate) use builder::{Builder, check_hashes};
+pub(crate) use builder::Builder;
 pub(crate) use collect::{Census, Segment};
 pub(crate) use leases::Leases;
 pub(crate) use read::{Span, block_of, is_sound, spans, within_budget};

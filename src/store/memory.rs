@@ -8,7 +8,7 @@ use cid::Cid;
 use hashbrown::{HashMap, HashSet};
 
 use super::orphans::Orphans;
-use super::{Lease, Mark, Store, StoreResult, Swap, Swapped, get_each};
+use super::{Lease, Mark, Store, StoreResult, Swap, Swapped, check_hashes, get_each};
 use crate::error::StoreError;
 use crate::format::{Block, Codec, Digests, HashFn, Multihash, Name, Revision, Selection};
 
@@ -181,10 +181,7 @@ impl Store for MemoryStore {
 
     fn put(&self, blocks: &[Block]) -> StoreResult<()> {
         let mut content = self.0.write();
-        let hash = content.settle(HashFn::SHA2_256);
-        if let Some(foreign) = blocks.iter().find(|block| !hash.owns(block.cid())) {
-            return Err(StoreError::new(format!("{} does not use {hash}", foreign.cid())));
-        }
+        check_hashes(content.settle(HashFn::SHA2_256), blocks)?;
         content.digests.warm(blocks.iter().map(|block| block.key().digest()));
         blocks.iter().for_each(|block| content.insert(block));
         Ok(())

@@ -200,3 +200,13 @@ pub fn get_each(
     }
     Ok(blocks)
 }
+
+/// Refuses a whole batch before any of it is stored, so that a foreign block costs no other.
+pub(crate) fn check_hashes(hash: HashFn, blocks: &[Block]) -> StoreResult<()> {
+    match blocks.iter().find(|block| !hash.owns(block.cid())) {
+        Some(foreign) => {
+            Err(StoreError::new(alloc::format!("{} does not use {hash}", foreign.cid())))
+        }
+        None => Ok(()),
+    }
+}
