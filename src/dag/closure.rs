@@ -1,7 +1,7 @@
 //! The closure walk: is everything under these nodes stored?
 
 use alloc::vec::Vec;
-use core::cmp::Reverse;
+use core::{cmp::Reverse, mem};
 
 use hashbrown::HashMap;
 
@@ -118,23 +118,28 @@ impl Closure {
         dag: &mut Dag,
         mut on_edges: impl FnMut(Node, &[Node]),
     ) -> Result<Gaps, Error> {
-        let (mut gaps, mut children) = (Gaps::default(), Vec::new());
+        let (mut gaps, mut children, mut leaves) = (Gaps::default(), Vec::new(), Vec::new());
         loop {
             let mut level = self.take_level();
-            if level.is_empty() {
+            if level.is_empty() && leaves.is_empty() {
                 return Ok(gaps);
             }
             if let Some(anchors) = &mut self.anchors {
                 level = anchors.unvouched(dag, level, &self.boundary).await?;
             }
-            let (leaves, to_read): (Vec<_>, Vec<_>) =
-                level.into_iter().partition(|node| node.leaf && !self.deep);
 
-            let (present, absent) = dag.has(&leaves).await?;
-            present.into_iter().for_each(|leaf| self.settle(leaf, &[]));
-            gaps.absent.extend(absent);
+            // Nothing waits on a leaf, so those beside a long chain gather into full batches.
+            leaves.extend(level.extract_if(.., |node| node.leaf));
+            if level.is_empty() || leaves.len() >= Dag::BATCH {
+                if self.deep {
+                    level.append(&mut leaves);
+                }
+                let (present, absent) = dag.has(&mem::take(&mut leaves)).await?;
+                present.into_iter().for_each(|leaf| self.settle(leaf, &[]));
+                gaps.absent.extend(absent);
+            }
 
-            dag.read(&to_read, |dag, node, block| {
+            dag.read(&level, |dag, node, block| {
                 let Some(block) = block else {
                     gaps.absent.push(node);
                     return Ok(());

@@ -29,6 +29,8 @@ pub(crate) struct Graph {
 }
 
 impl Graph {
+    pub(crate) const WARM: usize = 128;
+
     pub(crate) fn new(hash: HashFn, formats: Formats) -> Self {
         Self { hash, formats, digests: Digests::new(hash.digest_len()), links: Vec::new() }
     }
@@ -53,12 +55,30 @@ impl Graph {
         &mut self,
         cids: impl IntoIterator<Item = &'a Cid>,
     ) -> Result<Vec<Node>, Error> {
-        cids.into_iter().map(|cid| self.node(cid)).collect()
+        self.each_node(cids).collect()
     }
 
     /// Leaves out the CIDs that cannot be traversed.
     pub(crate) fn known<'a>(&mut self, cids: impl IntoIterator<Item = &'a Cid>) -> Vec<Node> {
-        cids.into_iter().filter_map(|cid| self.node(cid).ok()).collect()
+        self.each_node(cids).flatten().collect()
+    }
+
+    fn each_node<'a>(
+        &mut self,
+        cids: impl IntoIterator<Item = &'a Cid>,
+    ) -> impl Iterator<Item = Result<Node, Error>> {
+        let cids: Vec<_> = cids.into_iter().collect();
+        (0..cids.len()).map(move |place| {
+            if place % Self::WARM == 0 {
+                self.warm(cids[place..].iter().take(Self::WARM).map(|cid| cid.hash().digest()));
+            }
+            self.node(cids[place])
+        })
+    }
+
+    /// Makes the coming lookups of `digests` cheaper. There should be about [`Self::WARM`].
+    pub(crate) fn warm<'a>(&self, digests: impl Iterator<Item = &'a [u8]>) {
+        self.digests.warm_known(digests);
     }
 
     /// A block, read as raw bytes.
@@ -71,6 +91,12 @@ impl Graph {
         let (kind, leaf) = kind(&self.formats, Link::from(cid)).ok()?;
         let block = self.digests.find(cid.hash().digest()).filter(|_| self.hash.owns(cid))?;
         Some(Node { block, kind, leaf })
+    }
+
+    /// The block with this digest, read as raw bytes, if it has been met.
+    #[inline]
+    pub(crate) fn find_block(&self, digest: &[u8]) -> Option<Node> {
+        Some(Node { block: self.digests.find(digest)?, kind: 0, leaf: true })
     }
 
     /// Fails unless `link` uses the store's hash function.

@@ -57,10 +57,14 @@ fn compact(
     let view = shared.view()?;
     let mut census = Census::new(&segments, spares);
     let (mut collected, mut kept) = (Collected::default(), Vec::new());
-    for entry in view.merged(|_| true) {
-        match census.keeps(&entry, live.has_block(&shared.hash.wrap(entry.digest))) {
-            true => kept.push(entry),
-            false => collected.removed_blocks += 1,
+    let mut entries = view.merged(|_| true).peekable();
+    while entries.peek().is_some() {
+        let batch: Vec<_> = entries.by_ref().take(128).collect();
+        for (entry, live) in batch.iter().zip(live.has_digests(batch.iter().map(|e| e.digest))) {
+            match census.keeps(entry, live) {
+                true => kept.push(*entry),
+                false => collected.removed_blocks += 1,
+            }
         }
     }
     collected.kept_blocks = kept.len() as u64;

@@ -1,6 +1,8 @@
 //! One index, mapped into memory.
 
 use std::fs::File;
+use std::hint::black_box;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -61,14 +63,24 @@ impl Mapped {
             }
             return entries.find(digest);
         };
-        let key = prefix(digest);
-        let bucket = bucket(key, guide.starts.len() - 1);
-        let places = guide.starts[bucket] as usize..guide.starts[bucket + 1] as usize;
+        let places = guide.places(digest);
         if places.len() > Guide::CROWDED {
             return entries.find(digest);
         }
-        let tagged = places.filter(|&place| guide.tags[place] == key as u16);
-        tagged.map(|place| entries.get(place)).find(|entry| entry.digest == digest)
+        let mut candidates = guide.tagged(places, digest).map(|place| entries.get(place));
+        candidates.find(|entry| entry.digest == digest)
+    }
+
+    /// Brings the entries for `digests` into the cache. The loads in each step are independent,
+    /// so their misses overlap.
+    pub(super) fn warm(&self, digests: &[&[u8]]) {
+        let Some(guide) = self.guide.get().filter(|_| self.map.len() > 1 << 20) else { return };
+        let buckets: Vec<_> = digests.iter().map(|digest| guide.places(digest)).collect();
+        black_box(buckets.iter().filter_map(|places| guide.tags.get(places.start)).max());
+        let first = |(places, digest): (_, &&[u8])| guide.tagged(places, digest).next();
+        let places: Vec<_> = buckets.into_iter().zip(digests).filter_map(first).collect();
+        let entries = self.entries();
+        black_box(places.iter().fold(0, |sum, &place| sum ^ entries.touch(place)));
     }
 }
 
@@ -85,6 +97,19 @@ impl Guide {
         }
         (1..=buckets).for_each(|bucket| starts[bucket] += starts[bucket - 1]);
         Self { starts, tags }
+    }
+
+    /// The bucket of `digest`.
+    #[inline]
+    fn places(&self, digest: &[u8]) -> Range<usize> {
+        let bucket = bucket(prefix(digest), self.starts.len() - 1);
+        self.starts[bucket] as usize..self.starts[bucket + 1] as usize
+    }
+
+    #[inline]
+    fn tagged(&self, places: Range<usize>, digest: &[u8]) -> impl Iterator<Item = usize> {
+        let tag = prefix(digest) as u16;
+        places.take(Self::CROWDED).filter(move |&place| self.tags[place] == tag)
     }
 }
 

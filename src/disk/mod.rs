@@ -24,6 +24,7 @@ mod lmdb;
 mod mapped;
 mod reindex;
 mod shared;
+mod trail;
 mod view;
 mod writer;
 
@@ -45,6 +46,7 @@ use crate::store::{self, Lease, Mark, Store, StoreResult, Swap, Swapped};
 use dir::{Access, Lock};
 use error::At;
 use shared::{Shared, lock};
+use trail::Trail;
 use writer::Writer;
 
 /// A handle on a store in a directory. Its clones write to the same segment.
@@ -58,6 +60,7 @@ pub struct DiskStore {
 
 struct Handle {
     writer: Mutex<Writer>,
+    trail: Mutex<Trail>,
     /// Whether this is the handle through which gc marks, under the lock that it already holds.
     collecting: bool,
 }
@@ -97,7 +100,7 @@ impl DiskStore {
 
     fn new(shared: Arc<Shared>, collecting: bool) -> Self {
         let writer = Mutex::new(Writer::new(shared.clone()));
-        Self { shared, handle: Arc::new(Handle { writer, collecting }) }
+        Self { shared, handle: Arc::new(Handle { writer, trail: Mutex::default(), collecting }) }
     }
 
     /// Where the first of `keys` lie, up to `budget` bytes.
@@ -122,7 +125,19 @@ impl DiskStore {
                 unpublished.get(slot).copied().flatten().or_else(|| view.find(key.digest()));
             found.filter(|_| key.code() == self.shared.hash.code())
         };
-        Ok(segment::within_budget(keys.iter().enumerate().map(locate), budget))
+        let keys = view.warming(keys, Multihash::digest);
+        Ok(segment::within_budget(keys.enumerate().map(locate), budget))
+    }
+
+    /// Reads a small block that is asked for by itself.
+    fn read_lone(&self, location: Location) -> StoreResult<Option<Bytes>> {
+        let mut trail = lock(&self.handle.trail);
+        if trail.section(location).is_none() {
+            let stretch = trail.next_stretch(location);
+            let bytes = self.shared.read(stretch.segment, stretch.offset.into()..stretch.end())?;
+            self.shared.view()?.warm(&trail.follow(stretch, bytes));
+        }
+        Ok(trail.section(location).map(Bytes::copy_from_slice).map(segment::block_of))
     }
 }
 
@@ -132,8 +147,11 @@ impl Store for DiskStore {
     }
 
     fn get(&self, keys: &[Multihash], budget: usize) -> StoreResult<Vec<Option<Bytes>>> {
-        // Blocks keep their whole read alive, so the gaps in it count against memory too.
-        Ok(self.shared.read_all(&self.locate(keys, budget, true)?, 512, segment::block_of)?)
+        match self.locate(keys, budget, true)?[..] {
+            [Some(lone)] if lone.len <= Trail::MAX_SECTION => Ok(vec![self.read_lone(lone)?]),
+            // Blocks keep their whole read alive, so the gaps in it count against memory too.
+            ref locations => Ok(self.shared.read_all(locations, 512, segment::block_of)?),
+        }
     }
 
     fn put(&self, blocks: &[Block]) -> StoreResult<()> {
@@ -157,6 +175,8 @@ impl Store for DiskStore {
         if hash != self.shared.hash {
             return Err(DiskError::WrongHash(self.path().into(), self.shared.hash, hash).into());
         }
+        // Each session sees for itself what the disk holds.
+        *lock(&self.handle.trail) = Trail::default();
         let no_gc =
             (!self.handle.collecting).then(|| Lock::wait(&self.shared.dir.data, Access::Shared));
         Ok(Lease::new((no_gc.transpose()?, lock(&self.handle.writer).begin()?)))
@@ -213,7 +233,8 @@ impl Store for DiskStore {
 
     fn newer(&self, keys: &[Multihash], mark: Mark) -> StoreResult<Vec<bool>> {
         let view = self.shared.view()?;
-        Ok(keys.iter().map(|key| view.is_newer(key.digest(), mark.0)).collect())
+        let keys = view.warming(keys, Multihash::digest);
+        Ok(keys.map(|key| view.is_newer(key.digest(), mark.0)).collect())
     }
 }
 

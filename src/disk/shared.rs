@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, Weak};
 
@@ -18,7 +19,7 @@ pub(super) use crate::durable::lock;
 use crate::error::PeerText;
 use crate::format::{Formats, HashFn};
 use crate::segment::index::{self, Layout, Listing};
-use crate::segment::{self, FileId, Location, Span};
+use crate::segment::{self, FileId, Location};
 use crate::store::StoreResult;
 
 pub(super) struct Shared {
@@ -119,28 +120,28 @@ impl Shared {
     ) -> Result<Vec<Option<Bytes>>> {
         let mut parts = vec![None; locations.len()];
         for span in segment::spans(locations, max_gap) {
-            span.fill(&self.read(&span)?, &mut parts, &part);
+            span.fill(&self.read(span.segment, span.range.clone())?, &mut parts, &part);
         }
         Ok(parts)
     }
 
-    /// The bytes of `span`, or as many as its segment still has.
-    fn read(&self, span: &Span) -> Result<Bytes> {
-        let file = match self.segment(span.segment) {
+    /// The bytes in `range`, or as many as the segment still has.
+    pub(super) fn read(&self, segment: FileId, range: Range<u64>) -> Result<Bytes> {
+        let file = match self.segment(segment) {
             Err(error) if error.is_not_found() => return Ok(Bytes::new()),
             opened => opened?,
         };
-        let len = (span.range.end - span.range.start) as usize;
+        let len = (range.end - range.start) as usize;
         // A damaged index could ask for gigabytes, so the file bounds a large read.
         let file_len = || file.metadata().map(|metadata| metadata.len() as usize);
         let len = if len > 1 << 24 { len.min(file_len().at("read", &self.dir.data)?) } else { len };
         let mut bytes = Vec::with_capacity(len);
         while bytes.len() < len {
-            let offset = span.range.start + bytes.len() as u64;
+            let offset = range.start + bytes.len() as u64;
             match rustix::io::pread(&*file, rustix::buffer::spare_capacity(&mut bytes), offset) {
                 Ok(0) => break,
                 Ok(_) | Err(rustix::io::Errno::INTR) => {}
-                Err(error) => return Err(error).at("read", &self.dir.segment(span.segment)),
+                Err(error) => return Err(error).at("read", &self.dir.segment(segment)),
             }
         }
         Ok(bytes.into())

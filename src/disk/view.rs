@@ -46,6 +46,25 @@ impl View {
         self.copies(digest, |_| true).next().map(|entry| entry.location)
     }
 
+    /// Makes the coming lookups of `digests` cheaper.
+    pub(super) fn warm(&self, digests: &[&[u8]]) {
+        if digests.len() > 1 {
+            self.indexes.iter().for_each(|index| index.warm(digests));
+        }
+    }
+
+    /// Yields `items`, and warms the lookups of their digests a batch at a time.
+    pub(super) fn warming<'a, T>(
+        &self,
+        items: &'a [T],
+        digest: impl Fn(&T) -> &[u8],
+    ) -> impl Iterator<Item = &'a T> {
+        items.chunks(128).flat_map(move |batch| {
+            self.warm(&batch.iter().map(&digest).collect::<Vec<_>>());
+            batch
+        })
+    }
+
     /// Whether the block is stored, and every copy of it was published after `mark`.
     pub(super) fn is_newer(&self, digest: &[u8], mark: u64) -> bool {
         // Most keys are old, and miss in the few small indexes that could hold a new one.

@@ -92,7 +92,8 @@ impl Writer {
         self.shared.catalog.check_writable()?;
         let (view, shared) = (self.shared.view()?, self.shared.clone());
         self.guarded(|this| {
-            for block in blocks {
+            this.incoming.iter().for_each(|incoming| incoming.builder.warm(blocks));
+            for block in view.warming(blocks, |block| block.key().digest()) {
                 let horizon = this.overflowed_at.filter(|_| block.data().len() < Self::SMALL_BLOCK);
                 let searched =
                     |listing: &Listing| horizon.is_none_or(|clock| listing.stamp <= clock);

@@ -2,6 +2,7 @@
 
 use alloc::{vec, vec::Vec};
 use core::hash::{BuildHasher, Hasher};
+use core::hint::black_box;
 
 use foldhash::fast::RandomState;
 
@@ -22,6 +23,8 @@ pub(crate) struct Digests {
 
 impl Digests {
     pub(crate) const CAPACITY: usize = 3 << 30;
+    /// So few slots stay in the cache by themselves.
+    const CACHED: usize = 1 << 14;
 
     pub(crate) fn new(width: usize) -> Self {
         Self { width, packed: Vec::new(), len: 0, slots: vec![0; 16], seed: RandomState::default() }
@@ -39,16 +42,28 @@ impl Digests {
     /// Brings the slots of `digests` into the cache. The loads are independent, so they overlap.
     #[inline]
     pub(crate) fn warm<'a>(&self, digests: impl Iterator<Item = &'a [u8]>) {
-        if self.slots.len() > 1 << 14 {
+        if self.slots.len() > Self::CACHED {
             let touched =
                 digests.fold(0, |sum, digest| sum ^ self.slots[self.home(self.hash(digest))]);
-            core::hint::black_box(touched);
+            black_box(touched);
+        }
+    }
+
+    /// Like [`Self::warm`], for digests that are probably in the set: it also loads their copies.
+    pub(crate) fn warm_known<'a>(&self, digests: impl Iterator<Item = &'a [u8]>) {
+        if self.slots.len() > Self::CACHED {
+            let hashes: Vec<_> = digests.map(|digest| self.hash(digest)).collect();
+            black_box(hashes.iter().fold(0, |sum, &hash| sum ^ self.slots[self.home(hash)]));
+            let first = |&hash: &u32| self.probe(hash, |_| true).ok();
+            let ids: Vec<_> = hashes.iter().filter_map(first).collect();
+            let ends = |id| self.get(id)[0] ^ self.get(id)[self.width - 1];
+            black_box(ids.into_iter().fold(0, |sum, id| sum ^ ends(id)));
         }
     }
 
     #[inline]
     pub(crate) fn find(&self, digest: &[u8]) -> Option<u32> {
-        self.probe(self.hash(digest), digest).ok()
+        self.probe(self.hash(digest), |id| self.get(id) == digest).ok()
     }
 
     /// The number of `digest`, which is the next one if it is new. `None` if the set is full.
@@ -56,7 +71,7 @@ impl Digests {
     pub(crate) fn insert(&mut self, digest: &[u8]) -> Option<u32> {
         debug_assert_eq!(digest.len(), self.width);
         let hash = self.hash(digest);
-        let vacant = match self.probe(hash, digest) {
+        let vacant = match self.probe(hash, |id| self.get(id) == digest) {
             Ok(id) => return Some(id),
             Err(_) if self.len == Self::CAPACITY => return None,
             Err(vacant) => vacant,
@@ -74,14 +89,14 @@ impl Digests {
         Some(self.len as u32 - 1)
     }
 
-    /// The number of `digest`, or else the slot where it belongs.
+    /// The first number under `hash` that `matches` accepts, or else the slot where one belongs.
     #[inline(always)]
-    fn probe(&self, hash: u32, digest: &[u8]) -> Result<u32, usize> {
+    fn probe(&self, hash: u32, matches: impl Fn(u32) -> bool) -> Result<u32, usize> {
         let mut place = self.home(hash);
         loop {
             match self.slots[place] {
                 0 => return Err(place),
-                slot if (slot >> 32) as u32 == hash && self.get(slot as u32 - 1) == digest => {
+                slot if (slot >> 32) as u32 == hash && matches(slot as u32 - 1) => {
                     return Ok(slot as u32 - 1);
                 }
                 _ => place = self.after(place),

@@ -7,7 +7,7 @@ use cid::Cid;
 
 use crate::dag::{Closure, Dag, Graph, NodeSet};
 use crate::error::Error;
-use crate::format::{Codec, Multihash, Name};
+use crate::format::{Multihash, Name};
 use crate::machine::{Config, Machine, Port, Progress, Stage};
 use crate::store::request;
 
@@ -51,11 +51,14 @@ async fn audit(port: Port, config: Config) -> Result<Verified, Error> {
     let mut bad = closure.walk(&mut dag, &roots).await?.into_absent()?;
     let broken = Closure::above(&mut dag, &roots, &bad).await?;
 
-    let mut reported = NodeSet::default();
-    bad.iter().for_each(|&node| _ = reported.insert(node));
+    let mut checked = closure.settled().clone();
+    bad.iter().for_each(|&node| _ = checked.insert(node));
     let mut strays = Vec::new();
-    for key in port.ask(request::Keys {}).await?.unwrap_or_default() {
-        strays.extend(Some(dag.graph.raw(&key)?).filter(|&node| !reported.contains_block(node)));
+    for keys in port.ask(request::Keys {}).await?.unwrap_or_default().chunks(Graph::WARM) {
+        dag.graph.warm(keys.iter().map(Multihash::digest));
+        for key in keys {
+            strays.extend(Some(dag.graph.raw(key)?).filter(|&node| !checked.contains_block(node)));
+        }
     }
     bad.extend(closure.walk(&mut dag, &strays).await?.absent);
 
@@ -80,10 +83,22 @@ pub struct Reachable(Arc<(Graph, NodeSet)>);
 impl Reachable {
     /// Whether the block is in some closure.
     pub fn has_block(&self, key: &Multihash) -> bool {
+        key.code() == self.0.0.hash().code() && self.has_digest(key.digest())
+    }
+
+    /// For each of `digests`, whether the block is in some closure.
+    #[cfg(any(feature = "disk", feature = "s3"))]
+    pub(crate) fn has_digests<'a>(
+        &self,
+        digests: impl Iterator<Item = &'a [u8]> + Clone,
+    ) -> impl Iterator<Item = bool> {
+        self.0.0.warm(digests.clone());
+        digests.map(|digest| self.has_digest(digest))
+    }
+
+    fn has_digest(&self, digest: &[u8]) -> bool {
         let (graph, nodes) = &*self.0;
-        graph
-            .find(&Cid::new_v1(Codec::RAW.code(), *key))
-            .is_some_and(|node| nodes.contains_block(node))
+        graph.find_block(digest).is_some_and(|node| nodes.contains_block(node))
     }
 
     /// Whether the node is in some closure, and so its own closure is too.

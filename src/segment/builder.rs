@@ -32,6 +32,11 @@ impl Builder {
         Self { id, hash, digests: Digests::new(hash.digest_len()), places: Vec::new(), len }
     }
 
+    /// Makes the coming appends of `blocks` cheaper.
+    pub(crate) fn warm(&self, blocks: &[Block]) {
+        self.digests.warm(blocks.iter().map(|block| block.key().digest()));
+    }
+
     /// Writes the section for `block` to `out`, unless the segment has the block already.
     #[inline]
     pub(crate) fn append(&mut self, block: &Block, out: &mut Output) -> StoreResult<()> {

@@ -121,6 +121,13 @@ impl<'a> Entries<'a> {
         Entry { digest, location, stamp: rest.get_u64().min(self.stamp) }
     }
 
+    /// Loads both ends of an entry, which may lie in two cache lines.
+    #[inline]
+    pub(crate) fn touch(&self, place: usize) -> u8 {
+        let (start, len) = (place * self.layout.entry_len(), self.layout.entry_len());
+        self.bytes[start] ^ self.bytes[start + len - 1]
+    }
+
     pub(crate) fn iter(self) -> impl Iterator<Item = Entry<'a>> {
         (0..self.len()).map(move |place| self.get(place))
     }
