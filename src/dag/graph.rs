@@ -1,11 +1,14 @@
 //! Small numbers for the blocks and nodes that a machine meets.
 
-use alloc::vec::Vec;
+use alloc::{boxed::Box, vec::Vec};
+use core::{mem, ops::Range};
 
 use cid::Cid;
 
 use crate::error::{Error, Limit, Unsupported};
-use crate::format::{Codec, Digests, Formats, HashFn, Link, Multihash, RevisionLinks, sort_cids};
+use crate::format::{
+    Block, Codec, Digests, Formats, HashFn, Link, Multihash, RevisionLinks, sort_cids,
+};
 
 /// A full CID, in eight bytes. Twins, which read one block in different ways, share `block`.
 ///
@@ -24,15 +27,22 @@ pub(crate) struct Graph {
     hash: HashFn,
     formats: Formats,
     digests: Digests,
-    /// The digests in the node that is being read.
-    links: Vec<u8>,
+    /// Those of the node that is being read.
+    links: Links,
+}
+
+/// Links that are parsed. Numbering comes second, so that the lookups of many overlap.
+#[derive(Default)]
+pub(super) struct Links {
+    nodes: Vec<Node>,
+    digests: Vec<u8>,
 }
 
 impl Graph {
     pub(crate) const WARM: usize = 128;
 
     pub(crate) fn new(hash: HashFn, formats: Formats) -> Self {
-        Self { hash, formats, digests: Digests::new(hash.digest_len()), links: Vec::new() }
+        Self { hash, formats, digests: Digests::new(hash.digest_len()), links: Links::default() }
     }
 
     pub(crate) fn hash(&self) -> HashFn {
@@ -115,23 +125,56 @@ impl Graph {
         data: &[u8],
         children: &mut Vec<Node>,
     ) -> Result<(), Error> {
-        let cid = self.cid(node);
-        let Self { hash, formats, digests, links } = self;
-        children.clear();
+        let mut links = mem::take(&mut self.links);
         links.clear();
-        formats.children(*hash, Link::from(&cid), data, &mut |link| {
-            let (kind, leaf) = kind(formats, link)?;
-            children.push(Node { block: 0, kind, leaf });
-            links.extend_from_slice(link.digest);
-            Ok(())
-        })?;
-        // Numbering comes second, so that the lookups of all the links overlap.
-        let links = links.chunks_exact(hash.digest_len());
-        digests.warm(links.clone());
-        for (child, digest) in children.iter_mut().zip(links) {
-            child.block = number(digests, digest)?;
-        }
+        self.parse_children(self.link(node), data, &mut links)?;
+        self.warm_links(&links);
+        let all = 0..links.nodes.len();
+        children.clear();
+        children.extend_from_slice(self.number(&mut links, all)?);
+        self.links = links;
         Ok(())
+    }
+
+    /// Adds the CID of `block` to `links`, and then its stored children. Returns their places.
+    #[inline]
+    pub(super) fn parse(
+        &self,
+        block: &Block,
+        links: &mut Links,
+    ) -> Result<Range<usize>, Box<Error>> {
+        let (start, link) = (links.nodes.len(), Link::from(block.cid()));
+        links.push(&self.formats, link)?;
+        if !links.nodes[start].leaf {
+            self.parse_children(link, block.data(), links)?;
+        }
+        Ok(start..links.nodes.len())
+    }
+
+    fn parse_children(&self, node: Link<'_>, data: &[u8], links: &mut Links) -> Result<(), Error> {
+        self.formats.children(self.hash, node, data, &mut |link| links.push(&self.formats, link))
+    }
+
+    /// Makes numbering `links` cheaper.
+    #[inline]
+    pub(super) fn warm_links(&self, links: &Links) {
+        self.digests.warm(links.digests.chunks_exact(self.hash.digest_len()));
+    }
+
+    /// The nodes at these places of `links`.
+    #[inline]
+    pub(super) fn number<'a>(
+        &mut self,
+        links: &'a mut Links,
+        places: Range<usize>,
+    ) -> Result<&'a [Node], Error> {
+        let width = self.hash.digest_len();
+        let digests = links.digests[places.start * width..].chunks_exact(width);
+        let nodes = &mut links.nodes[places];
+        for (node, digest) in nodes.iter_mut().zip(digests) {
+            node.block = number(&mut self.digests, digest)?;
+        }
+        Ok(nodes)
     }
 
     /// `None` if `node` is not a revision, and otherwise its `prev`.
@@ -181,6 +224,21 @@ impl Graph {
 
     pub(crate) fn verifies(&self, node: Node, data: &[u8]) -> bool {
         self.hash.verifies(self.digest(node), data)
+    }
+}
+
+impl Links {
+    pub(super) fn clear(&mut self) {
+        self.nodes.clear();
+        self.digests.clear();
+    }
+
+    #[inline]
+    fn push(&mut self, formats: &Formats, link: Link<'_>) -> Result<(), Error> {
+        let (kind, leaf) = kind(formats, link)?;
+        self.nodes.push(Node { block: 0, kind, leaf });
+        self.digests.extend_from_slice(link.digest);
+        Ok(())
     }
 }
 

@@ -1,16 +1,19 @@
 //! Verifies arriving blocks, notes their links, and hands them to the store in batches.
 
-use alloc::{collections::VecDeque, vec::Vec};
+use alloc::{boxed::Box, collections::VecDeque, vec, vec::Vec};
 use core::{future::poll_fn, mem, task::Poll};
 
 use bytes::Bytes;
 use cid::Cid;
 
-use super::{BlockSet, Closure, Dag, Node};
-use crate::error::{Corrupt, Error};
-use crate::format::{Block, Link};
+use super::graph::Links;
+use super::{BlockSet, Closure, Dag};
+use crate::error::{Corrupt, Error, Limit};
+use crate::format::{Block, Link, Unverified};
 use crate::store::request::{Put, Ticket};
 
+/// Sections are checked a run at a time, so that their hashing and their lookups overlap. The
+/// result is that of checking each as it comes: all before the first fault are kept.
 #[derive(Default)]
 pub(crate) struct Intake {
     pub(crate) received: BlockSet,
@@ -18,7 +21,14 @@ pub(crate) struct Intake {
     pub(crate) closure: Closure,
     /// Whether a stored copy of an arriving block may be damaged, and must make way for it.
     distrust: bool,
-    children: Vec<Node>,
+    /// The blocks that were first met here, as a section or a link, and the most that may be.
+    met: usize,
+    max_met: Option<usize>,
+    run: Unverified,
+    run_weight: usize,
+    /// Where each section of the run starts, if they come from a file.
+    offsets: Vec<u64>,
+    links: Links,
     batch: Vec<Block>,
     batch_weight: usize,
     flights: VecDeque<(Ticket<()>, usize)>,
@@ -27,66 +37,60 @@ pub(crate) struct Intake {
 
 impl Intake {
     const BATCH: usize = 512 << 10;
+    /// The most sections in a run, whose lookups should all fit in the cache.
+    const RUN: usize = 512;
     /// What a block weighs beyond its bytes, and a request beyond its blocks.
     const BLOCK_OVERHEAD: usize = 256;
     const REQUEST_OVERHEAD: usize = 4 << 10;
 
-    pub(crate) fn distrusting() -> Self {
-        Self { distrust: true, ..Self::default() }
+    /// For what a peer sends.
+    pub(crate) fn for_packs(dag: &Dag, distrust: bool) -> Self {
+        Self { distrust, max_met: Some(dag.limits.blocks), ..Self::default() }
+    }
+
+    /// Takes the host's own blocks, which need no second hashing.
+    pub(crate) async fn add(&mut self, dag: &mut Dag, blocks: Vec<Block>) -> Result<(), Error> {
+        for block in blocks {
+            dag.graph.check(Link::from(block.cid()))?;
+            self.batch_weight += block.data().len() + Self::BLOCK_OVERHEAD;
+            self.note(dag, vec![block], &[])?;
+            self.flush(dag).await?;
+        }
+        Ok(())
     }
 
     /// Takes one section. It is stored only if it matches its hash and its links can be read.
     #[inline]
-    pub(crate) fn accept(&mut self, dag: &mut Dag, cid: Cid, data: Bytes) -> Result<(), Error> {
-        let block = verify(dag, cid, data)?;
-        let node = self.note(dag, &block)?;
-        self.queue(node, block);
-        Ok(())
+    pub(crate) fn accept(&mut self, cid: Cid, data: Bytes) {
+        self.run_weight += data.len() + Self::BLOCK_OVERHEAD;
+        self.run.push(cid, data);
     }
 
     /// Takes one section of a file, where a block that no root needs may be of any kind.
     #[inline]
-    pub(crate) fn accept_any(&mut self, dag: &mut Dag, cid: Cid, data: Bytes) -> Result<(), Error> {
-        let block = verify(dag, cid, data)?;
-        let node = self.note(dag, &block).or_else(|_| dag.graph.raw(block.key()))?;
-        self.queue(node, block);
+    pub(crate) fn accept_at(&mut self, offset: u64, cid: Cid, data: Bytes) {
+        self.offsets.push(offset);
+        self.accept(cid, data);
+    }
+
+    #[inline]
+    pub(crate) fn is_full(&self, dag: &Dag) -> bool {
+        self.run.len() >= Self::RUN || self.run_weight >= dag.limits.read
+    }
+
+    /// Checks the run, hands over a full batch, and waits while the store is far behind.
+    pub(crate) async fn flush(&mut self, dag: &mut Dag) -> Result<(), Error> {
+        self.check(dag)?;
+        if self.batch_weight >= Self::BATCH {
+            self.submit(dag).await?;
+            self.wait(dag.limits.window / 2).await?;
+        }
         Ok(())
     }
 
-    #[inline]
-    fn note(&mut self, dag: &mut Dag, block: &Block) -> Result<Node, Error> {
-        let node = dag.graph.node(block.cid())?;
-        self.children.clear();
-        if !node.leaf {
-            dag.graph.children(node, block.data(), &mut self.children)?;
-            dag.lineage.overhear(&mut dag.graph, node, block.data());
-        }
-        self.closure.settle(node, &self.children);
-        Ok(node)
-    }
-
-    #[inline]
-    fn queue(&mut self, node: Node, block: Block) {
-        // A repeat counts too: the blocks beside it keep alive the buffer that it came in.
-        self.batch_weight += block.data().len() + Self::BLOCK_OVERHEAD;
-        if self.received.insert(node) {
-            self.batch.push(block);
-        }
-    }
-
-    #[inline]
-    pub(crate) fn is_full(&self) -> bool {
-        self.batch_weight >= Self::BATCH
-    }
-
-    /// Hands over the batch, and waits while the store is a whole window behind.
-    pub(crate) async fn flush(&mut self, dag: &mut Dag) -> Result<(), Error> {
-        self.submit(dag).await?;
-        self.wait(dag.limits.window / 2).await
-    }
-
-    /// Waits until all that was accepted is stored.
+    /// Waits until all that was accepted is stored, up to the first fault.
     pub(crate) async fn finish(&mut self, dag: &mut Dag) -> Result<(), Error> {
+        let checked = self.check(dag);
         let submitted = self.submit(dag).await;
         let mut result = Ok(());
         // Even after a failure, no put may be left in flight when the session ends.
@@ -94,7 +98,7 @@ impl Intake {
             result = result.and(self.wait(0).await);
         }
         dag.port.hold_blocks(0);
-        result.and(submitted)
+        result.and(submitted).and(checked)
     }
 
     /// The next piece of input, or `None` at its end. `partial` is what the reader holds.
@@ -103,6 +107,9 @@ impl Intake {
         dag: &mut Dag,
         partial: usize,
     ) -> Result<Option<Bytes>, Error> {
+        if !dag.port.has_input() {
+            self.flush(dag).await?;
+        }
         loop {
             let piece = poll_fn(|_| {
                 if let Err(error) = self.reap() {
@@ -113,7 +120,8 @@ impl Intake {
                 if self.flights.is_empty() && !self.batch.is_empty() && !dag.port.has_input() {
                     return Poll::Ready(None);
                 }
-                dag.port.hold_blocks(partial + self.batch_weight + self.flights_weight);
+                let held = self.run_weight + self.batch_weight + self.flights_weight;
+                dag.port.hold_blocks(partial + held);
                 dag.port.poll_read().map(Some)
             });
             match piece.await {
@@ -121,6 +129,51 @@ impl Intake {
                 None => self.submit(dag).await?,
             }
         }
+    }
+
+    /// Moves the run into the batch, as far as it is sound.
+    fn check(&mut self, dag: &mut Dag) -> Result<(), Error> {
+        // A repeat counts too: the blocks beside it keep alive the buffer that it came in.
+        self.batch_weight += mem::take(&mut self.run_weight);
+        let offsets = mem::take(&mut self.offsets);
+        let (blocks, refused) = self.run.verify(dag.graph.hash(), dag.spread);
+        let offset = offsets.get(blocks.len()).copied();
+        self.note(dag, blocks, &offsets)?;
+        refused.map_or(Ok(()), |cid| {
+            let foreign = dag.graph.check(Link::from(&cid)).err();
+            Err(locate(offset, foreign.unwrap_or(Corrupt::HashMismatch(cid).into())))
+        })
+    }
+
+    /// Numbers `blocks` and their links, and adds those that are new to the batch.
+    fn note(&mut self, dag: &mut Dag, blocks: Vec<Block>, offsets: &[u64]) -> Result<(), Error> {
+        self.links.clear();
+        let parse = |block: &Block| dag.graph.parse(block, &mut self.links);
+        let parsed: Vec<_> = blocks.iter().map(parse).collect();
+        dag.graph.warm_links(&self.links);
+
+        let mut offsets = offsets.iter().copied();
+        for (block, parsed) in blocks.into_iter().zip(parsed) {
+            let (offset, known) = (offsets.next(), dag.graph.blocks());
+            let noted = parsed.map_err(|error| *error).and_then(|places| {
+                let nodes = dag.graph.number(&mut self.links, places)?;
+                dag.lineage.overhear(&mut dag.graph, nodes[0], block.data());
+                self.closure.settle(nodes[0], &nodes[1..]);
+                Ok(nodes[0])
+            });
+            let node = match noted {
+                Err(_) if offset.is_some() => dag.graph.raw(block.key()),
+                noted => noted,
+            };
+            if self.received.insert(node.map_err(|error| locate(offset, error))?) {
+                self.batch.push(block);
+            }
+            self.met += dag.graph.blocks() - known;
+            if let Some(max) = self.max_met.filter(|&max| self.met > max) {
+                return Err(Error::limit(Limit::Blocks, max));
+            }
+        }
+        Ok(())
     }
 
     async fn submit(&mut self, dag: &mut Dag) -> Result<(), Error> {
@@ -162,8 +215,9 @@ impl Intake {
     }
 }
 
-#[inline]
-fn verify(dag: &Dag, cid: Cid, data: Bytes) -> Result<Block, Error> {
-    dag.graph.check(Link::from(&cid))?;
-    Ok(Block::verify(dag.graph.hash(), cid, data).ok_or(Corrupt::HashMismatch(cid))?)
+fn locate(offset: Option<u64>, cause: Error) -> Error {
+    match offset {
+        Some(offset) => Error::Car { offset, cause: Box::new(cause) },
+        None => cause,
+    }
 }

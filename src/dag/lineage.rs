@@ -21,6 +21,7 @@ impl Lineage {
     #[inline]
     pub(super) fn overhear(&mut self, graph: &mut Graph, node: Node, data: &[u8]) {
         if self.listening
+            && !node.leaf
             && let Some(prev) = graph.prev(node, data)
         {
             self.known.insert(node, Some(prev));

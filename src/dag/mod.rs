@@ -30,7 +30,7 @@ pub(crate) use search::{Effort, Search};
 pub(crate) use set::{BlockSet, Boundary, NodeSet, without_repeats};
 
 use crate::error::{Error, NotFound};
-use crate::format::{HashFn, Multihash, Path, Resolver, Selection, Step};
+use crate::format::{HashFn, Multihash, Path, Resolver, Selection, Spread, Step};
 use crate::machine::{Config, Limits, Port};
 use crate::store::{Mark, request};
 use crate::wire::Resolved;
@@ -41,6 +41,7 @@ pub(crate) struct Dag {
     pub(crate) graph: Graph,
     pub(crate) lineage: Lineage,
     pub(crate) limits: Limits,
+    spread: Option<Spread>,
     /// Blocks that were read and did not match their hash. Such a read counts as absent.
     pub(crate) damaged: BlockSet,
 }
@@ -57,6 +58,7 @@ impl Dag {
             graph: Graph::new(hash, config.formats.clone()),
             lineage: Lineage::default(),
             limits: config.limits,
+            spread: config.spread,
             damaged: BlockSet::default(),
         })
     }
@@ -116,15 +118,19 @@ impl Dag {
         let (budget, mut slots) = (self.limits.window / 8, 256);
         while !nodes.is_empty() {
             let keys = self.keys(&nodes[..nodes.len().min(slots)]);
-            let blocks = self.port.ask(request::Get { keys, budget }).await?;
+            let mut blocks = self.port.ask(request::Get { keys, budget }).await?;
             slots = (2 * blocks.len()).min(Self::BATCH);
             let (answered, rest) = nodes.split_at(blocks.len());
-            for (&node, mut block) in answered.iter().zip(blocks) {
-                if block.take_if(|data| !self.graph.verifies(node, data)).is_some() {
-                    self.damaged.insert(node);
+            let claims = answered.iter().zip(&blocks);
+            let claims = claims.map(|(&node, block)| {
+                (self.graph.digest(node), block.as_deref().unwrap_or_default())
+            });
+            for place in self.graph.hash().mismatches(&claims.collect::<Vec<_>>(), self.spread) {
+                if blocks[place].take().is_some() {
+                    self.damaged.insert(answered[place]);
                 }
-                visit(self, node, block)?;
             }
+            answered.iter().zip(blocks).try_for_each(|(&node, block)| visit(self, node, block))?;
             nodes = rest;
         }
         Ok(())

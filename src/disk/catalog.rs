@@ -8,7 +8,7 @@ use cid::Cid;
 use super::lmdb::{Fault, Reader, Tx, Writer};
 use crate::durable::Moved;
 use crate::format::{HashFn, Link, Name, Selection};
-use crate::segment::index::Listing;
+use crate::segment::index::{self, Listing};
 use crate::segment::{FileId, Segment};
 use crate::store::{Mark, Swap, Swapped};
 
@@ -82,9 +82,20 @@ impl Reader<'_> {
         self.all(LOG, |_, record| parse_moved(record))
     }
 
+    /// The marks of many roots, looked up in the order of their keys.
+    pub(super) fn marks(self, roots: &[Cid], scope: &Selection) -> Tx<Vec<Option<Mark>>> {
+        let mut order: Vec<_> = (0..roots.len()).collect();
+        order.sort_by_cached_key(|&place| index::prefix(roots[place].hash().digest()));
+        let mut marks = vec![None; roots.len()];
+        for place in order {
+            marks[place] = self.mark(&roots[place], scope)?;
+        }
+        Ok(marks)
+    }
+
     /// A root has one record for each name that ever pointed at it, all with the same mark.
-    pub(super) fn mark(self, root: &Cid, scope: &Selection) -> Tx<Option<Mark>> {
-        for record in self.scan(&[MARK, &root.to_bytes()].concat())? {
+    fn mark(self, root: &Cid, scope: &Selection) -> Tx<Option<Mark>> {
+        for record in self.scan(&mark_key(root, ""))? {
             let (name, mut mark) = record?;
             if scope.matches(&parse_name(name)?) {
                 return Ok(Some(Mark(mark.try_get_u64()?)));
@@ -190,7 +201,7 @@ impl Writer<'_> {
 
     /// Applies each swap that still holds, with its mark and its entry in the log.
     pub(super) fn swap(&mut self, swaps: &[Swap], time: u64) -> Tx<Vec<Swapped>> {
-        let (mut state, mut results, all) = (self.reader().state()?, Vec::new(), Selection::all());
+        let (mut state, mut results, mut bound) = (self.reader().state()?, Vec::new(), Vec::new());
         for Swap { name, old, new } in swaps {
             let current = self.reader().target(name)?;
             results.push(if current == *old { Swapped::Done } else { Swapped::Lost(current) });
@@ -199,13 +210,8 @@ impl Writer<'_> {
             }
             match new {
                 Some(target) => {
-                    let Mark(mark) = self.reader().mark(target, &all)?.unwrap_or(Mark(state.clock));
-                    let target = target.to_bytes();
-                    self.put(
-                        &[MARK, &target, name.as_str().as_bytes()].concat(),
-                        &mark.to_be_bytes(),
-                    )?;
-                    self.put(&name_key(name), &target)?;
+                    self.put(&name_key(name), &Link::from(target).to_bytes())?;
+                    bound.push((index::prefix(target.hash().digest()), target, name));
                 }
                 None => self.delete(&name_key(name))?,
             }
@@ -213,12 +219,19 @@ impl Writer<'_> {
                 let mut record = time.to_be_bytes().to_vec();
                 for cid in [old, new] {
                     record.put_u8(cid.is_some().into());
-                    record.extend(cid.iter().flat_map(Cid::to_bytes));
+                    cid.iter().for_each(|cid| Link::from(cid).put(&mut record));
                 }
                 record.extend(name.as_str().bytes());
                 self.put(&[LOG, &state.log.to_be_bytes()].concat(), &record)?;
                 state.log += 1;
             }
+        }
+        // In the order of their keys, many marks touch each page once.
+        bound.sort_unstable_by_key(|&(prefix, ..)| prefix);
+        let all = Selection::all();
+        for (_, target, name) in bound {
+            let Mark(mark) = self.reader().mark(target, &all)?.unwrap_or(Mark(state.clock));
+            self.put(&mark_key(target, name.as_str()), &mark.to_be_bytes())?;
         }
         self.set_state(&state)?;
         Ok(results)
@@ -263,6 +276,10 @@ impl Writer<'_> {
 
 fn name_key(name: &Name) -> Vec<u8> {
     [NAME, name.as_str().as_bytes()].concat()
+}
+
+fn mark_key(root: &Cid, name: &str) -> Vec<u8> {
+    [MARK, &Link::from(root).to_bytes(), name.as_bytes()].concat()
 }
 
 fn id_key(kind: &[u8], id: FileId) -> Vec<u8> {

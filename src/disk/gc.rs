@@ -1,12 +1,11 @@
 //! Garbage collection: mark, copy what stays out of wasteful segments, swap, and sweep.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
-use cid::Cid;
 
 use super::appender::Appender;
 use super::dir;
@@ -15,11 +14,11 @@ use super::shared::{Shared, lock};
 use super::{DiskStore, view};
 use crate::durable::{Collected, Gc};
 use crate::error::{Error, Malformed};
-use crate::format::{Codec, car};
 use crate::job::Reachable;
 use crate::machine::Output;
-use crate::segment::index::{Entry, Layout};
-use crate::segment::{self, Builder, Census, FileId, Location, Segment};
+use crate::segment::index::Layout;
+use crate::segment::{self, Builder, Census, FileId, Location, Segment, Segments};
+use crate::store::StoreResult;
 
 pub(super) fn collect(store: &DiskStore, options: &Gc) -> Result<Collected, Error> {
     let shared = &store.shared;
@@ -80,7 +79,7 @@ fn compact(
     }
 
     let retired = census.retired();
-    let written = relocate(shared, &retired, &mut kept)?;
+    let written = segment::relocate(shared, shared.hash, &retired, &mut kept)?;
     let index = view::write_index(&shared.dir, Layout::of(shared.hash), kept.into_iter())?;
     let expired: HashSet<_> =
         segments.iter().filter(|s| !spares(s.time)).chain(&retired).map(|s| s.id).collect();
@@ -98,93 +97,25 @@ fn compact(
     Ok(Collected { freed_bytes: total(&retired).saturating_sub(total(&written)), ..collected })
 }
 
-/// Copies the entries that lie in `retired` to new segments, in their old order.
-fn relocate(
-    shared: &Shared,
-    retired: &[Segment],
-    kept: &mut [Entry<'_>],
-) -> Result<Vec<Segment>, Error> {
-    let ranks: HashMap<_, _> =
-        retired.iter().enumerate().map(|(rank, segment)| (segment.id, rank)).collect();
-    let mut moving: Vec<_> =
-        kept.iter_mut().filter(|entry| ranks.contains_key(&entry.location.segment)).collect();
-    moving.sort_by_cached_key(|entry| (ranks[&entry.location.segment], entry.location.offset));
+impl Segments for Shared {
+    type Open = (Appender, PathBuf);
+    const FULL: u64 = Builder::MAX_LEN;
 
-    let (mut written, mut rest) = (Vec::new(), &mut moving[..]);
-    while !rest.is_empty() {
-        let mut copy = Destination::create(shared)?;
-        while !rest.is_empty() && !Builder::is_full_at(copy.segment.len) {
-            let batch =
-                segment::within_budget(rest.iter().map(|entry| Some(entry.location)), 4 << 20);
-            let (entries, later) = rest.split_at_mut(batch.len());
-            copy.append(&batch, entries)?;
-            let times =
-                batch.iter().flatten().map(|location| retired[ranks[&location.segment]].time);
-            copy.segment.time = times.fold(copy.segment.time, u64::max);
-            rest = later;
-        }
-        written.push(copy.finish()?);
-    }
-    Ok(written)
-}
-
-/// A segment that gc is filling. It is as old as the youngest of its sources.
-struct Destination<'a> {
-    shared: &'a Shared,
-    segment: Segment,
-    appender: Appender,
-}
-
-impl<'a> Destination<'a> {
-    fn create(shared: &'a Shared) -> Result<Self> {
-        let segment = Segment { id: FileId::random(), time: 0, len: 0 };
-        let path = shared.dir.segment(segment.id);
-        let mut this = Self {
-            shared,
-            segment,
-            appender: Appender::new(File::create_new(&path).at("create", &path)?),
-        };
-        let mut header = Output::default();
-        this.push(&mut header, car::header(&[]).into());
-        this.appender.append(header).at("write", &path).map(|()| this)
+    fn read(&self, locations: &[Option<Location>]) -> StoreResult<Vec<Option<Bytes>>> {
+        Ok(self.read_all(locations, 4 << 10, |section| section)?)
     }
 
-    /// The source is about to be deleted, so each block is hashed to be sure of having it.
-    fn append(
-        &mut self,
-        from: &[Option<Location>],
-        entries: &mut [&mut Entry<'_>],
-    ) -> Result<(), Error> {
-        let (hash, mut out) = (self.shared.hash, Output::default());
-        for (entry, section) in
-            entries.iter_mut().zip(self.shared.read_all(from, 4 << 10, |section| section)?)
-        {
-            let section = section
-                .filter(|section| hash.verifies(entry.digest, &segment::block_of(section.clone())));
-            let section = section.ok_or_else(|| {
-                Error::Damaged(Cid::new_v1(Codec::RAW.code(), hash.wrap(entry.digest)))
-            })?;
-            entry.location = Location {
-                segment: self.segment.id,
-                offset: self.segment.len as u32,
-                ..entry.location
-            };
-            self.push(&mut out, section);
-        }
-        Ok(self.appender.append(out).at("write", &self.shared.dir.segment(self.segment.id))?)
+    fn create(&self, id: FileId) -> StoreResult<Self::Open> {
+        let path = self.dir.segment(id);
+        Ok((Appender::new(File::create_new(&path).at("create", &path)?), path))
     }
 
-    fn push(&mut self, out: &mut Output, bytes: Bytes) {
-        self.segment.len += bytes.len() as u64;
-        out.push(|_| {}, bytes);
+    fn append(&self, (appender, path): &mut Self::Open, bytes: Output) -> StoreResult<()> {
+        Ok(appender.append(bytes).at("write", path)?)
     }
 
-    fn finish(mut self) -> Result<Segment> {
-        self.appender
-            .flush()
-            .and_then(File::sync_data)
-            .at("write", &self.shared.dir.segment(self.segment.id))?;
-        Ok(self.segment)
+    fn finish(&self, (mut appender, path): Self::Open) -> StoreResult<()> {
+        Ok(appender.flush().and_then(File::sync_data).at("write", &path)?)
     }
 }
 

@@ -1,6 +1,6 @@
 //! A segment from its first block until it is sealed, by its writer or by whoever finds it.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{Read, Write};
 use std::os::unix::fs::MetadataExt;
 
@@ -84,13 +84,13 @@ impl Incoming {
     }
 
     pub(super) fn seal(mut self, dir: &Dir) -> Result<Sealed> {
-        // Sorting the index overlaps with the last of the writing.
+        // The index overlaps with the last of the writing.
         self.write(dir)?;
-        let index = self.builder.index();
+        let index = write_index(dir, &self.builder)?;
         let file = self.flush(dir)?;
         start_writeback(file, 0, 0);
         let file = file.try_clone().at("open", &dir.data)?;
-        Sealed::new(dir, self.marker, &file, &self.builder, &index)
+        Sealed::new(dir, self.marker, &self.builder, &file, &index)
     }
 }
 
@@ -146,25 +146,21 @@ impl Marker {
             return Ok(None);
         };
         file.set_len(builder.len()).at("truncate", &path)?;
-        Ok(Some(Sealed::new(dir, self, &file, &builder, &builder.index())?))
+        Ok(Some(Sealed::new(dir, self, &builder, &file, &write_index(dir, &builder)?)?))
     }
 }
 
 impl Sealed {
+    /// Both files are on their way before either is waited for, so one journal commit has both.
     fn new(
         dir: &Dir,
         marker: Marker,
-        segment: &File,
         builder: &Builder,
-        index: &[u8],
+        segment: &File,
+        index: &File,
     ) -> Result<Self> {
-        // Both files are on their way before either is waited for, so one journal commit has both.
-        let path = dir.index(marker.id);
-        fs::write(&path, index).at("write", &path)?;
-        let index = File::open(&path).at("open", &path)?;
-        start_writeback(&index, 0, 0);
         segment.sync_data().at("sync", &dir.segment(marker.id))?;
-        index.sync_data().at("sync", &path)?;
+        index.sync_data().at("sync", &dir.index(marker.id))?;
         dir::sync(&dir.data)?;
         Ok(Self { marker, len: builder.len(), blocks: builder.blocks() as u64 })
     }
@@ -185,4 +181,13 @@ impl Sealed {
     pub(super) fn finish(self, dir: &Dir) {
         self.marker.remove(dir);
     }
+}
+
+/// Writes the index of a segment, and sets the disk to work on it.
+fn write_index(dir: &Dir, builder: &Builder) -> Result<File> {
+    let path = dir.index(builder.id());
+    let file = File::create(&path).at("create", &path)?;
+    builder.layout().write(builder.entries(), &file).at("write", &path)?;
+    start_writeback(&file, 0, 0);
+    Ok(file)
 }

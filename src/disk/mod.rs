@@ -134,7 +134,8 @@ impl DiskStore {
         let mut trail = lock(&self.handle.trail);
         if trail.section(location).is_none() {
             let stretch = trail.next_stretch(location);
-            let bytes = self.shared.read(stretch.segment, stretch.offset.into()..stretch.end())?;
+            let bytes =
+                self.shared.read_range(stretch.segment, stretch.offset.into()..stretch.end())?;
             self.shared.view()?.warm(&trail.follow(stretch, bytes));
         }
         Ok(trail.section(location).map(Bytes::copy_from_slice).map(segment::block_of))
@@ -225,10 +226,7 @@ impl Store for DiskStore {
     }
 
     fn marks(&self, roots: &[Cid], scope: &Selection) -> StoreResult<Vec<Option<Mark>>> {
-        Ok(self
-            .shared
-            .catalog
-            .read(|catalog| roots.iter().map(|root| catalog.mark(root, scope)).collect())?)
+        Ok(self.shared.catalog.read(|catalog| catalog.marks(roots, scope))?)
     }
 
     fn newer(&self, keys: &[Multihash], mark: Mark) -> StoreResult<Vec<bool>> {

@@ -27,7 +27,9 @@ pub(super) fn reindex(shared: &Shared) -> Result<u64> {
         broken.extend((found.len() != segment.len).then_some(segment.id));
         runs.push(found.index());
     }
-    runs.extend(still_sound(shared, &old, &broken)?);
+    if !broken.is_empty() {
+        runs.extend(still_sound(shared, &old, &broken)?);
+    }
 
     // When each block arrived is lost with the index, and 0 is the stamp that is always safe.
     let layout = Layout::of(shared.hash);
@@ -55,9 +57,7 @@ fn still_sound(shared: &Shared, old: &[Listing], broken: &HashSet<FileId>) -> Re
                 block.filter(|block| shared.hash.verifies(entry.digest, block)).map(|_| entry),
             );
         }
-        let mut run = layout.header().to_vec();
-        sound.iter().for_each(|entry| entry.put(&mut run));
-        runs.push(run);
+        runs.push(layout.encode(sound.into_iter()));
     }
     Ok(runs)
 }

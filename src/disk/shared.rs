@@ -120,13 +120,13 @@ impl Shared {
     ) -> Result<Vec<Option<Bytes>>> {
         let mut parts = vec![None; locations.len()];
         for span in segment::spans(locations, max_gap) {
-            span.fill(&self.read(span.segment, span.range.clone())?, &mut parts, &part);
+            span.fill(&self.read_range(span.segment, span.range.clone())?, &mut parts, &part);
         }
         Ok(parts)
     }
 
     /// The bytes in `range`, or as many as the segment still has.
-    pub(super) fn read(&self, segment: FileId, range: Range<u64>) -> Result<Bytes> {
+    pub(super) fn read_range(&self, segment: FileId, range: Range<u64>) -> Result<Bytes> {
         let file = match self.segment(segment) {
             Err(error) if error.is_not_found() => return Ok(Bytes::new()),
             opened => opened?,

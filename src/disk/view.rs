@@ -1,7 +1,6 @@
 //! The published blocks at one moment: the live indexes, mapped into memory.
 
 use std::fs::File;
-use std::io::{BufWriter, Write};
 use std::sync::Arc;
 
 use super::catalog::{Discards, State};
@@ -117,19 +116,11 @@ pub(super) fn write_index<'a>(
 ) -> Result<Listing> {
     let mut listing = Listing { id: FileId::random(), entries: 0, stamp: 0 };
     let path = dir.index(listing.id);
-    let write = || {
-        let mut file = BufWriter::with_capacity(1 << 18, File::create_new(&path)?);
-        file.write_all(&layout.header())?;
-        let mut encoded = Vec::new();
-        for entry in entries {
-            encoded.clear();
-            entry.put(&mut encoded);
-            file.write_all(&encoded)?;
-            (listing.entries, listing.stamp) =
-                (listing.entries + 1, listing.stamp.max(entry.stamp));
-        }
-        file.into_inner()?.sync_data()
-    };
-    let written = { write }().at("write", &path).and_then(|()| super::dir::sync(&dir.data));
+    let entries = entries.inspect(|entry| {
+        (listing.entries, listing.stamp) = (listing.entries + 1, listing.stamp.max(entry.stamp));
+    });
+    let write = |file: File| layout.write(entries, &file).and_then(|()| file.sync_data());
+    let written = File::create_new(&path).and_then(write).at("write", &path);
+    let written = written.and_then(|()| super::dir::sync(&dir.data));
     written.map(|()| listing).inspect_err(|_| super::dir::retire(&path))
 }

@@ -68,13 +68,13 @@ where
 
     fn new(machine: &'a mut Machine<T>, transport: W, backend: B, on_progress: F) -> Self {
         Self {
+            input: ReadBuffer::new(machine.max_read()),
             machine,
             transport,
             backend,
             on_progress,
             reported: Progress::default(),
             cancelled: false,
-            input: ReadBuffer::default(),
             deferrals: 0,
             unflushed: false,
             read_error: None,
@@ -226,19 +226,22 @@ fn is_timeout(error: &io::Error) -> bool {
 }
 
 /// Memory to read into. Blocks keep pointing into it, so it grows only as input proves plentiful.
-#[derive(Default)]
 struct ReadBuffer {
+    max: usize,
     spare: BytesMut,
     size: usize,
 }
 
 impl ReadBuffer {
     const MIN: usize = 4 << 10;
-    const MAX: usize = 512 << 10;
+
+    fn new(max: usize) -> Self {
+        Self { max, spare: BytesMut::new(), size: 0 }
+    }
 
     fn space(&mut self) -> &mut [u8] {
         if self.spare.len() < Self::MIN / 4 {
-            self.size = (2 * self.size).clamp(Self::MIN, Self::MAX);
+            self.size = (2 * self.size).min(self.max).max(Self::MIN);
             self.spare.clear();
             self.spare.resize(self.size, 0);
         }

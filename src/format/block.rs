@@ -1,9 +1,11 @@
 //! Blocks that are known to match their hash.
 
+use alloc::vec::Vec;
+
 use bytes::Bytes;
 use cid::Cid;
 
-use super::{Codec, HashFn, Multihash};
+use super::{Codec, HashFn, Multihash, Spread};
 
 /// Bytes, and a CID that they hash to. There is no way to make one without hashing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,5 +40,35 @@ impl Block {
     /// The content.
     pub fn data(&self) -> &Bytes {
         &self.data
+    }
+}
+
+/// CIDs with the bytes that are claimed for them.
+#[derive(Default)]
+pub(crate) struct Unverified(Vec<Block>);
+
+impl Unverified {
+    #[inline]
+    pub(crate) fn push(&mut self, cid: Cid, data: Bytes) {
+        self.0.push(Block { cid, data });
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Empties itself. Returns the blocks before the first false claim, and the CID of that.
+    pub(crate) fn verify(
+        &mut self,
+        hash: HashFn,
+        spread: Option<Spread>,
+    ) -> (Vec<Block>, Option<Cid>) {
+        let capacity = self.len();
+        let mut blocks = core::mem::replace(&mut self.0, Vec::with_capacity(capacity));
+        let owned = blocks.iter().take_while(|block| hash.owns(&block.cid));
+        let claims: Vec<_> = owned.map(|block| (block.key().digest(), &block.data[..])).collect();
+        let sound = hash.mismatches(&claims, spread).first().copied().unwrap_or(claims.len());
+        let refused = blocks.drain(sound..).next().map(|block| block.cid);
+        (blocks, refused)
     }
 }

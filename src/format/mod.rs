@@ -15,10 +15,12 @@ mod path;
 mod record;
 mod resolve;
 mod revision;
+mod spread;
 pub mod unixfs;
 pub mod varint;
 
 pub use block::Block;
+pub(crate) use block::Unverified;
 pub use codec::{Codec, Formats, LinksFn};
 pub(crate) use digests::Digests;
 pub use hash::{HashFn, Multihash};
@@ -30,3 +32,4 @@ pub(crate) use record::{Prefix, Records};
 pub use resolve::{Resolver, Step};
 pub use revision::Revision;
 pub(crate) use revision::RevisionLinks;
+pub use spread::Spread;

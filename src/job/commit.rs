@@ -28,16 +28,7 @@ pub fn commit(
         port.ask(request::Intend { names: vec![name.clone()] }).await?;
 
         let mut intake = Intake::default();
-        let accepted = async {
-            for block in blocks {
-                intake.accept(&mut dag, *block.cid(), block.data().clone())?;
-                if intake.is_full() {
-                    intake.flush(&mut dag).await?;
-                }
-            }
-            Ok(())
-        }
-        .await;
+        let accepted = intake.add(&mut dag, blocks).await;
         intake.finish(&mut dag).await.and(accepted)?;
         super::anchor(&mut intake.closure, &mut dag, old.into_iter(), &names).await?;
         intake.closure.require(&mut dag, &[node]).await?;

@@ -198,14 +198,14 @@ impl File {
         early: Option<(Cid, Bytes)>,
     ) -> Result<(), Error> {
         if let Some((cid, data)) = early {
-            intake.accept_any(dag, cid, data).map_err(|e| self.locate(e))?;
+            intake.accept_at(self.reader.offset(), cid, data);
         }
         loop {
             while let Some(Item::Section(cid, data)) =
                 self.reader.next(&mut self.piece).map_err(|e| self.locate(e))?
             {
-                intake.accept_any(dag, cid, data).map_err(|e| self.locate(e))?;
-                if intake.is_full() {
+                intake.accept_at(self.reader.offset(), cid, data);
+                if intake.is_full(dag) {
                     intake.flush(dag).await?;
                 }
             }

@@ -1,6 +1,6 @@
 //! Settings that every session and job shares.
 
-use crate::format::Formats;
+use crate::format::{Formats, Spread};
 use crate::wire::Capabilities;
 
 /// Settings that every session and job shares. The defaults suit most hosts.
@@ -13,6 +13,9 @@ pub struct Config {
     pub limits: Limits,
     /// The codecs and hash functions to understand.
     pub formats: Formats,
+    /// Lends the machine threads to hash with, for batches of 1 MiB or more. To get those from a
+    /// stream, raise [`Limits::read`] too. Nothing but the speed depends on it.
+    pub spread: Option<Spread>,
 }
 
 /// Bounds on what a peer or file may send, and on what a machine buffers.
@@ -37,6 +40,8 @@ pub struct Limits {
     ///
     /// A store that takes `t` seconds to answer moves about half a window every `t` seconds.
     pub window: usize,
+    /// The bytes that a driver reads, and a sink hashes, at once. The default is 512 KiB.
+    pub read: usize,
 }
 
 impl Default for Limits {
@@ -49,6 +54,7 @@ impl Default for Limits {
             transfer: u64::MAX,
             blocks: usize::MAX,
             window: 16 << 20,
+            read: 512 << 10,
         }
     }
 }

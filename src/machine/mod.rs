@@ -196,6 +196,12 @@ impl<T> Machine<T> {
         self.output.remaining()
     }
 
+    /// The most that a driver should read at once.
+    #[cfg(feature = "std")]
+    pub(crate) fn max_read(&self) -> usize {
+        self.port.shared().limits.read
+    }
+
     /// Whether the output is the product, so that failing to write any of it is a failure.
     #[cfg(feature = "std")]
     pub(crate) fn needs_delivery(&self) -> bool {

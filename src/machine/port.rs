@@ -23,7 +23,7 @@ pub(crate) struct Port(Arc<SpinMutex<Shared>>);
 
 #[derive(Default)]
 pub(super) struct Shared {
-    limits: Limits,
+    pub(super) limits: Limits,
     input: VecDeque<Bytes>,
     input_len: usize,
     pub(super) input_closed: bool,

@@ -8,10 +8,10 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use hashbrown::{HashMap, HashSet};
 
-use super::bucket::{Listed, Object};
+use super::bucket::{Bucket, Listed, Object};
 use super::error::{Result, S3Error};
 use super::names::Move;
 use super::reader::Reader;
@@ -20,10 +20,11 @@ use super::upload::Upload;
 use super::{S3Store, Shared, writer};
 use crate::durable::{Collected, Gc, Moved, unix_time};
 use crate::error::{Error, Malformed};
-use crate::format::car;
 use crate::job::Reachable;
-use crate::segment::index::Entry;
-use crate::segment::{self, Census, FileId, Location, Segment};
+use crate::machine::Output;
+use crate::segment::index::{Entry, Layout, Listing};
+use crate::segment::{self, Census, FileId, Location, Segment, Segments};
+use crate::store::StoreResult;
 
 /// How long a claim outlives a collection that has died.
 const CLAIM: Duration = Duration::from_secs(120);
@@ -71,7 +72,7 @@ fn mark_and_compact(
     let marking = options.marking(state.names().all(), log.iter().cloned().map(Moved::from));
     let live = crate::blocking::local(marking, &S3Store::new(shared.clone(), permit.claim))?;
     log.retain(|step| spares(step.time));
-    Ok(compact(shared, permit, &live, log, spares)?)
+    compact(shared, permit, &live, log, spares)
 }
 
 fn compact(
@@ -80,7 +81,7 @@ fn compact(
     live: &Reachable,
     log: Vec<Move>,
     spares: impl Fn(u64) -> bool + Copy,
-) -> Result<(Collected, Vec<Object>)> {
+) -> Result<(Collected, Vec<Object>), Error> {
     // Marking may have discarded blocks. From here on, only the claim changes.
     let mut next = State::clone(&shared.catalog.latest());
     let listed = shared.bucket.list()?;
@@ -88,7 +89,7 @@ fn compact(
     let is_live = |entry: &Entry<'_>| live.has_block(&shared.hash.wrap(entry.digest));
 
     let mut census = Census::new(&segments.values().copied().collect::<Vec<_>>(), spares);
-    let (mut collected, mut stays, mut kept) = (Collected::default(), Vec::new(), Vec::new());
+    let (mut collected, mut stays, mut in_use) = (Collected::default(), Vec::new(), HashSet::new());
     shared.indexes.scan(&next.head.indexes, |entry| {
         let Location { segment, .. } = entry.location;
         let stored = segments.get(&segment).is_some_and(|s| entry.location.end() <= s.len);
@@ -98,18 +99,15 @@ fn compact(
         }
         let keeps = stored && census.keeps(&entry, live);
         stays.push(keeps);
-        kept.extend(keeps.then_some(entry.location));
+        in_use.extend(keeps.then_some(segment));
         Ok(())
     })?;
-    collected.kept_blocks = kept.len() as u64;
-    collected.removed_blocks = (stays.len() - kept.len()) as u64;
+    collected.kept_blocks = stays.iter().filter(|&&stays| stays).count() as u64;
+    collected.removed_blocks = stays.len() as u64 - collected.kept_blocks;
 
-    let retired = census.retired();
-    let ranks: HashMap<_, _> = retired.iter().zip(0usize..).map(|(s, rank)| (s.id, rank)).collect();
-    let unmoved = kept.extract_if(.., |location| !ranks.contains_key(&location.segment));
-    let in_use: HashSet<_> = unmoved.map(|location| location.segment).collect();
-    kept.sort_by_cached_key(|location| (ranks[&location.segment], location.offset));
-    let (moved, written) = relocate(shared, &kept)?;
+    let mut retired = census.retired();
+    retired.retain(|segment| in_use.remove(&segment.id));
+    let (moved, written) = relocate(shared, &next.head.indexes, &stays, &retired)?;
 
     let mut stays = stays.into_iter();
     let index = shared.indexes.rewrite(&next.head.indexes, |entry| {
@@ -137,35 +135,56 @@ fn segment(listed: &Listed) -> Option<Segment> {
     Some(Segment { id, time, len })
 }
 
-/// Copies `sections` to new segments. Returns where each went, and the bytes written.
+/// Copies the blocks that stay out of `retired`. Returns where each went, and the bytes written.
 fn relocate(
     shared: &Shared,
-    mut sections: &[Location],
-) -> Result<(HashMap<Location, Location>, u64)> {
-    let reader = Reader::new(shared.bucket.clone());
-    let (mut moved, mut written) = (HashMap::with_capacity(sections.len()), 0);
-    while !sections.is_empty() {
-        let (id, header) = (FileId::random(), Bytes::from(car::header(&[])));
-        let mut upload = Upload::new(&shared.bucket, Object::Segment(id), u32::MAX.into());
-        let mut len = header.len() as u64;
-        upload.write(header)?;
-        while !sections.is_empty() && len < writer::MAX_SEGMENT {
-            let batch = segment::within_budget(sections.iter().copied().map(Some), 4 << 20);
-            let mut run = Vec::new();
-            for (&from, section) in sections.iter().zip(reader.read(&batch)?) {
-                // The source is about to be deleted, so each block is hashed to be sure of having it.
-                let section = section.filter(|section| segment::is_sound(shared.hash, section));
-                run.extend_from_slice(&section.ok_or_else(|| unsound(shared, from.segment))?);
-                moved.insert(from, Location { segment: id, offset: len as u32, len: from.len });
-                len += u64::from(from.len);
-            }
-            upload.write(run.into())?;
-            sections = &sections[batch.len()..];
-        }
-        upload.finish()?;
-        written += len;
+    indexes: &[Listing],
+    stays: &[bool],
+    retired: &[Segment],
+) -> Result<(HashMap<Location, Location>, u64), Error> {
+    if retired.is_empty() {
+        return Ok((HashMap::new(), 0));
     }
-    Ok((moved, written))
+    let (ids, layout): (HashSet<_>, _) =
+        (retired.iter().map(|s| s.id).collect(), Layout::of(shared.hash));
+    let (mut moving, mut stays) = (layout.header().to_vec(), stays.iter());
+    shared.indexes.scan(indexes, |entry| {
+        if stays.next() == Some(&true) && ids.contains(&entry.location.segment) {
+            entry.put(&mut moving);
+        }
+        Ok(())
+    })?;
+
+    let before = layout.unlisted(&moving);
+    let mut after: Vec<_> = before.iter().collect();
+    let copier = Copier(&shared.bucket, Reader::new(shared.bucket.clone()));
+    let written = segment::relocate(&copier, shared.hash, retired, &mut after)?;
+    let moved = before.iter().zip(after).map(|(old, new)| (old.location, new.location));
+    Ok((moved.collect(), written.iter().map(|segment| segment.len).sum()))
+}
+
+struct Copier<'a>(&'a Bucket, Reader);
+
+impl Segments for Copier<'_> {
+    type Open = Upload;
+    const FULL: u64 = writer::MAX_SEGMENT;
+
+    fn read(&self, locations: &[Option<Location>]) -> StoreResult<Vec<Option<Bytes>>> {
+        Ok(self.1.read(locations)?)
+    }
+
+    fn create(&self, id: FileId) -> StoreResult<Upload> {
+        Ok(Upload::new(self.0, Object::Segment(id), u32::MAX.into()))
+    }
+
+    fn append(&self, upload: &mut Upload, mut bytes: Output) -> StoreResult<()> {
+        // A section would keep alive the whole page that it was read with.
+        Ok(upload.write(bytes.copy_to_bytes(bytes.remaining()))?)
+    }
+
+    fn finish(&self, upload: Upload) -> StoreResult<()> {
+        Ok(upload.finish()?)
+    }
 }
 
 fn unsound(shared: &Shared, segment: FileId) -> S3Error {

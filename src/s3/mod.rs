@@ -248,8 +248,12 @@ impl Store for S3Store {
     fn orphans(&self) -> StoreResult<Vec<Multihash>> {
         // Only a sink asks, and it is better told now than once the source has begun to send.
         self.permit_writing()?;
-        Ok(self
-            .read(|state| self.shared.indexes.keys(&state.head.orphaned().collect::<Vec<_>>()))?)
+        Ok(self.read(|state| {
+            // These indexes are never merged, and reading each takes a connection.
+            let orphaned: Vec<_> = state.head.orphaned().collect();
+            let keys = orphaned.chunks(16).map(|some| self.shared.indexes.keys(some));
+            Ok(keys.collect::<Result<Vec<_>>>()?.concat())
+        })?)
     }
 
     fn keys(&self) -> StoreResult<Option<Vec<Multihash>>> {

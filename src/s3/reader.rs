@@ -73,7 +73,9 @@ impl Reader {
     fn fill(&self, span: &Span, extents: &[Extent], sections: &mut [Option<Bytes>]) -> Result<()> {
         let pieces = extents.iter().map(|extent| Result::clone(&extent.piece));
         let pieces = pieces.collect::<Result<Vec<_>>>()?;
-        let first = span.range.start / PAGE;
+        let (first, len) = (span.range.start / PAGE, span.range.end - span.range.start);
+        // A slice keeps its whole page alive, which is fair only if much of the page is wanted.
+        let dense = len >= Self::MAX_GAP && 2 * wanted(span) >= len;
         for &(slot, location) in &span.slots {
             let mut parts = by_page(location.offset.into()..location.end()).map(|(page, part)| {
                 let at = (page - first) as usize;
@@ -81,8 +83,6 @@ impl Reader {
                 let part = (part.start - base) as usize..(part.end - base) as usize;
                 (part.end <= bytes.len()).then(|| bytes.slice(part))
             });
-            // A slice keeps its whole page alive, which is fair only if much of the page is wanted.
-            let dense = span.range.end - span.range.start >= Self::MAX_GAP;
             let section =
                 match dense && u64::from(location.offset) / PAGE == (location.end() - 1) / PAGE {
                     true => parts.next().flatten(),

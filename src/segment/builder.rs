@@ -21,7 +21,7 @@ pub(crate) struct Builder {
 
 impl Builder {
     /// A segment is sealed once it has this many bytes or blocks, which bounds a writer's memory.
-    const MAX_LEN: u64 = 1 << 30;
+    pub(crate) const MAX_LEN: u64 = 1 << 30;
     const MAX_BLOCKS: usize = 1 << 19;
 
     /// Starts a segment, and writes its header to `out`.
@@ -37,13 +37,11 @@ impl Builder {
         self.digests.warm(blocks.iter().map(|block| block.key().digest()));
     }
 
-    /// Writes the section for `block` to `out`, unless the segment has the block already.
+    /// Writes the section for `block` to `out`, unless the segment has the block already. The caller
+    /// has checked its hash function.
     #[inline]
     pub(crate) fn append(&mut self, block: &Block, out: &mut Output) -> StoreResult<()> {
         let (cid, data) = (Link::from(block.cid()), block.data());
-        if !cid.is_ref(&self.hash) {
-            return Err(StoreError::new(format!("{cid} does not use {}", self.hash)));
-        }
         let len = car::section_len(cid, data.len()) as u64;
         if self.len + len > u64::from(u32::MAX) {
             return Err(StoreError::new(format!("the block {cid} is too large to store")));
@@ -77,12 +75,7 @@ impl Builder {
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        Self::is_full_at(self.len) || self.blocks() >= Self::MAX_BLOCKS
-    }
-
-    /// Whether a segment of `len` bytes should take no more.
-    pub(crate) fn is_full_at(len: u64) -> bool {
-        len >= Self::MAX_LEN
+        self.len >= Self::MAX_LEN || self.blocks() >= Self::MAX_BLOCKS
     }
 
     #[inline]
@@ -94,26 +87,27 @@ impl Builder {
         (0..self.blocks() as u32).map(|number| self.hash.wrap(self.digests.get(number)))
     }
 
-    /// The index of the segment. Its entries take their stamp from the catalog.
-    pub(crate) fn index(&self) -> Vec<u8> {
+    /// The entries of the segment's index. They take their stamp from the catalog.
+    pub(crate) fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
         let keyed = |number| (super::index::prefix(self.digests.get(number)), number);
         let mut order: Vec<_> = (0..self.blocks() as u32).map(keyed).collect();
         order.sort_unstable_by(|a, b| {
             a.0.cmp(&b.0).then_with(|| self.digests.get(a.1).cmp(self.digests.get(b.1)))
         });
+        order.into_iter().map(|(_, number)| Entry {
+            digest: self.digests.get(number),
+            location: self.location(number),
+            stamp: u64::MAX,
+        })
+    }
 
-        let layout = Layout::of(self.hash);
-        let mut index = Vec::with_capacity(layout.file_len(order.len() as u64) as usize);
-        index.extend(layout.header());
-        for (_, number) in order {
-            Entry {
-                digest: self.digests.get(number),
-                location: self.location(number),
-                stamp: u64::MAX,
-            }
-            .put(&mut index);
-        }
-        index
+    pub(crate) fn layout(&self) -> Layout {
+        Layout::of(self.hash)
+    }
+
+    /// The whole index, in memory.
+    pub(crate) fn index(&self) -> Vec<u8> {
+        self.layout().encode(self.entries())
     }
 
     fn location(&self, number: u32) -> Location {

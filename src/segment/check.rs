@@ -18,11 +18,9 @@ pub fn check_indexes(blocks: &[(u8, u16, u8)], damage: &[(u16, u8)]) {
         models[usize::from(file) % 4].insert(digest, entry);
     }
     let listing = |entries: usize| Listing { id: FileId(0), entries: entries as u64, stamp: 255 };
-    let mut files = models.each_ref().map(|model| {
-        let mut file = layout.header().to_vec();
-        model.values().for_each(|entry| entry.put(&mut file));
-        (file, listing(model.len()))
-    });
+    let mut files = models
+        .each_ref()
+        .map(|model| (layout.encode(model.values().copied()), listing(model.len())));
 
     let runs = files.each_ref().map(|(file, listing)| layout.open(file, listing).unwrap());
     let mut earliest = BTreeMap::new();

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
+use std::io::{self, Write};
 use std::ops::Range;
 
 use bytes::{Buf, BufMut};
@@ -66,6 +67,31 @@ impl Layout {
     /// The length of an index with this many entries, which is also where the next would start.
     pub(crate) fn file_len(self, entries: u64) -> u64 {
         entries.saturating_mul(self.entry_len() as u64).saturating_add(Self::HEADER_LEN as u64)
+    }
+
+    /// The index of `entries`, which are sorted.
+    pub(crate) fn encode<'a>(self, entries: impl Iterator<Item = Entry<'a>>) -> Vec<u8> {
+        let mut file = Vec::with_capacity(self.file_len(entries.size_hint().0 as u64) as usize);
+        file.extend(self.header());
+        entries.for_each(|entry| entry.put(&mut file));
+        file
+    }
+
+    /// Like [`Self::encode`], a piece at a time.
+    pub(crate) fn write<'a>(
+        self,
+        entries: impl Iterator<Item = Entry<'a>>,
+        mut file: impl Write,
+    ) -> io::Result<()> {
+        let mut piece = self.header().to_vec();
+        for entry in entries {
+            entry.put(&mut piece);
+            if piece.len() >= 256 << 10 {
+                file.write_all(&piece)?;
+                piece.clear();
+            }
+        }
+        file.write_all(&piece)
     }
 
     /// All the entries of `file`, if it is the index that `listing` describes.

@@ -10,13 +10,15 @@ mod collect;
 pub(crate) mod index;
 mod leases;
 mod read;
+mod relocate;
 #[cfg(feature = "disk")]
 mod scan;
 
 pub(crate) use builder::Builder;
 pub(crate) use collect::{Census, Segment};
 pub(crate) use leases::Leases;
-pub(crate) use read::{Span, block_of, is_sound, spans, within_budget};
+pub(crate) use read::{Span, block_of, spans, within_budget};
+pub(crate) use relocate::{Segments, relocate};
 #[cfg(feature = "disk")]
 pub(crate) use scan::scan;
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use bytes::{Buf, Bytes};
 
 use super::{FileId, Location};
-use crate::format::{HashFn, Link, varint};
+use crate::format::{Link, varint};
 
 /// One read, and the slots of a `get` that it fills.
 pub(crate) struct Span {
@@ -74,10 +74,4 @@ pub(crate) fn block_of(mut section: Bytes) -> Bytes {
     _ = varint::take(&mut data).and_then(|_| Link::take(&mut data));
     section.advance(section.len() - data.len());
     section
-}
-
-/// Whether a section holds the block that its own CID names.
-pub(crate) fn is_sound(hash: HashFn, mut section: &[u8]) -> bool {
-    let cid = varint::take(&mut section).and_then(|_| Link::take(&mut section));
-    cid.is_ok_and(|cid| hash.verifies(cid.digest, section))
 }

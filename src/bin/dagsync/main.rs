@@ -2,7 +2,6 @@
 
 #![deny(unsafe_code)]
 
-mod allocator;
 mod args;
 mod commands;
 mod failure;
@@ -10,6 +9,7 @@ mod link;
 mod remote;
 mod stdio;
 mod stores;
+mod tuning;
 mod ui;
 
 use std::process::ExitCode;
@@ -17,6 +17,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use args::Args;
+use commands::Command;
 use failure::Failure;
 use stores::Location;
 use ui::Ui;
@@ -40,7 +41,6 @@ enum Exit {
 type Outcome = Result<Exit, Failure>;
 
 fn main() -> ExitCode {
-    allocator::tune();
     let args = match Args::try_parse() {
         Ok(args) => args,
         Err(error) if error.use_stderr() && std::env::args_os().any(|arg| arg == "--json") => {
@@ -52,6 +52,10 @@ fn main() -> ExitCode {
         }
         Err(error) => error.exit(),
     };
+    match args.command {
+        Command::Serve(_) => tuning::return_freed_memory(),
+        _ => tuning::keep_freed_memory(),
+    }
     let context = Context { store: args.store, ui: Ui::new(args.json, args.quiet) };
     match args.command.run(&context) {
         Ok(exit) => ExitCode::from(exit as u8),

@@ -110,14 +110,12 @@ struct Receiver<'a> {
     intake: Intake,
     accepts_sections: bool,
     pack_bytes: u64,
-    /// The blocks that were first met in a pack, as a section or a link.
-    pack_blocks: usize,
 }
 
 impl<'a> Receiver<'a> {
     fn new(peer: &'a mut Peer, dag: &'a mut Dag, distrust: bool) -> Self {
-        let intake = if distrust { Intake::distrusting() } else { Intake::default() };
-        Self { peer, dag, intake, accepts_sections: true, pack_bytes: 0, pack_blocks: 0 }
+        let intake = Intake::for_packs(dag, distrust);
+        Self { peer, dag, intake, accepts_sections: true, pack_bytes: 0 }
     }
 
     /// Receives and stores one pack. Whatever goes wrong, the blocks that were verified are kept.
@@ -142,13 +140,8 @@ impl<'a> Receiver<'a> {
                 chunk.truncate(chunk.len() - excess);
                 self.pack_bytes += chunk.len() as u64;
                 while let Some(item) = reader.next(&mut chunk)? {
-                    let known = self.dag.graph.blocks();
                     self.item(item, roots)?;
-                    self.pack_blocks += self.dag.graph.blocks() - known;
-                    if self.pack_blocks > self.dag.limits.blocks {
-                        return Err(Error::limit(Limit::Blocks, self.dag.limits.blocks));
-                    }
-                    if self.intake.is_full() {
+                    if self.intake.is_full(self.dag) {
                         self.intake.flush(self.dag).await?;
                     }
                 }
@@ -174,7 +167,8 @@ impl<'a> Receiver<'a> {
         match item {
             Item::Section(cid, _) if !hash.owns(&cid) => Err(foreign.into()),
             Item::Section(cid, data) if self.accepts_sections => {
-                self.intake.accept(self.dag, cid, data)
+                self.intake.accept(cid, data);
+                Ok(())
             }
             Item::Section(..) => {
                 Err(Violation::Contradiction("it sent a block when nothing was wanted").into())

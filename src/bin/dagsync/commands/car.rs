@@ -15,7 +15,7 @@ use serde_json::json;
 
 use crate::failure::{Doing, Failure};
 use crate::stdio::unbuffered;
-use crate::{Context, Exit, Outcome, args, ui};
+use crate::{Context, Exit, Outcome, args, tuning, ui};
 
 #[derive(clap::Args)]
 pub(crate) struct Import {
@@ -44,7 +44,7 @@ impl Import {
         })?);
         let time = SystemTime::UNIX_EPOCH.elapsed().ok().map(|since| since.as_secs());
         options.commit = self.commit.then_some(Commit { msg: self.message, time });
-        options.force = self.force;
+        (options.force, options.config) = (self.force, tuning::config());
 
         let file = if self.file.as_os_str() == "-" {
             unbuffered(io::stdin())

@@ -12,7 +12,7 @@ use crate::failure::Failure;
 use crate::link::{Access, LinkArgs};
 use crate::remote::Remote;
 use crate::ui::{self, Ui, quoted};
-use crate::{Context, Exit, Outcome, args};
+use crate::{Context, Exit, Outcome, args, tuning};
 
 #[derive(clap::Args)]
 pub(crate) struct Pull {
@@ -73,11 +73,13 @@ impl Pull {
             (Some(_), _) => return Err(Failure::usage("--as takes exactly one name or CID")),
             (None, _) => dagsync::Pull::names(common.selection()),
         };
-        let options = options
+        let mut options = options
             .force(common.force())
             .mirror(common.mirror())
             .repair(self.repair)
             .dry_run(common.dry_run);
+
+        options.config = tuning::config();
 
         let store = context.store.open_or_defer(None)?;
         let pulled = self.link.run(

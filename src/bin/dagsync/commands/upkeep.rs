@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use dagsync::disk::DiskStore;
 use dagsync::durable::{self, Collected};
-use dagsync::{Config, Error, HashFn, blocking, job};
+use dagsync::{Error, HashFn, blocking, job};
 use indicatif::HumanBytes;
 use serde_json::json;
 
 use crate::failure::Failure;
 use crate::stores::Location;
-use crate::{Context, Exit, Outcome, args, ui};
+use crate::{Context, Exit, Outcome, args, tuning, ui};
 
 #[derive(clap::Args)]
 pub(crate) struct Init {
@@ -60,7 +60,7 @@ impl Verify {
 
 fn verify(Context { store, ui }: &Context) -> Outcome {
     let found = blocking::run_with(
-        &mut job::verify(Config::default()),
+        &mut job::verify(tuning::config()),
         io::empty(),
         &store.open()?,
         ui.progress(None),

@@ -1,0 +1,34 @@
+//! How the command uses the machine's memory and cores.
+
+use dagsync::Config;
+use rayon::prelude::*;
+
+/// The settings of a command that has the process to itself, and so hashes on every core.
+pub(crate) fn config() -> Config {
+    let mut config = Config::default();
+    config.spread = Some(|count, work| (0..count).into_par_iter().for_each(work));
+    config.limits.read = 4 << 20;
+    config
+}
+
+/// Has read buffers used again rather than mapped afresh. Larger tables still grow without a copy.
+pub(crate) fn keep_freed_memory() {
+    tune_glibc(5 << 20, 32 << 20);
+}
+
+/// Left alone, glibc comes to keep freed buffers of up to 32 MiB in every arena, which triples a
+/// server's resident memory under its buffer budget.
+pub(crate) fn return_freed_memory() {
+    tune_glibc(1280 << 10, 8 << 20);
+}
+
+#[cfg_attr(not(all(target_os = "linux", target_env = "gnu")), allow(unused_variables))]
+fn tune_glibc(mmap_threshold: i32, trim_threshold: i32) {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    #[allow(unsafe_code)]
+    // SAFETY: `mallopt` takes only integers, and is called before any other thread starts.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, mmap_threshold);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, trim_threshold);
+    }
+}
