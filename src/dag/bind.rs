@@ -162,17 +162,14 @@ pub(crate) async fn bind(dag: &mut Dag, mut updates: Vec<Update>) -> Result<Vec<
     let mut changes = Vec::with_capacity(updates.len());
     for _ in 0..ATTEMPTS {
         let statuses = judge(dag, &updates).await?;
-        let (allowed, refused): (Vec<_>, Vec<_>) =
-            updates.drain(..).zip(statuses).partition(|(_, status)| status.is_ok());
-        changes.extend(refused.into_iter().map(|(update, status)| update.into_change(status)));
-
+        let allowed = updates.iter().zip(&statuses).filter(|(_, status)| status.is_ok());
         let swap =
-            |(u, _): &(Update, _)| Swap { name: u.name.clone(), old: u.old, new: Some(u.new) };
-        let results = swap_all(dag, allowed.iter().map(swap).collect()).await?;
-        for ((update, status), result) in allowed.into_iter().zip(results) {
-            match result {
-                Swapped::Done => changes.push(update.into_change(status)),
-                Swapped::Lost(old) => updates.push(Update { old, ..update }),
+            |(u, _): (&Update, _)| Swap { name: u.name.clone(), old: u.old, new: Some(u.new) };
+        let mut results = swap_all(dag, allowed.map(swap).collect()).await?.into_iter();
+        for (update, status) in core::mem::take(&mut updates).into_iter().zip(statuses) {
+            match status.is_ok().then(|| results.next()).flatten() {
+                Some(Swapped::Lost(old)) => updates.push(Update { old, ..update }),
+                _ => changes.push(update.into_change(status)),
             }
         }
         if updates.is_empty() {

@@ -103,7 +103,11 @@ impl Boundary {
 }
 
 /// Keeps the first occurrence of each item.
-pub(crate) fn without_repeats<T: Clone + Eq + Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
-    let mut seen = HashSet::new();
-    items.into_iter().filter(|item| seen.insert(item.clone())).collect()
+pub(crate) fn without_repeats<T: Eq + Hash>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut items = Vec::from_iter(items);
+    let mut seen = HashSet::with_capacity(items.len());
+    let mut firsts = Vec::from_iter(items.iter().map(|item| seen.insert(item))).into_iter();
+    drop(seen);
+    items.retain(|_| firsts.next() == Some(true));
+    items
 }

@@ -113,6 +113,21 @@ fn a_new_name_costs_only_its_difference_from_the_latest_one() {
 }
 
 #[test]
+fn a_name_that_takes_over_the_tree_of_an_unchanged_one_costs_one_revision() {
+    let (source, sink) = (MemoryStore::new(), MemoryStore::new());
+    let tree = Tree::new(&source, 10, 2, |i| leaf(&source, i));
+    source.commit(&name("draft"), tree.root());
+    chain(&source, &name("main"), "earlier", 1);
+    let other_sink = sink.fork();
+    pair::pull(Pull::all(), &source, &sink).client.report();
+    pair::push(Push::all(), &source, &other_sink).client.report();
+
+    source.commit(&name("main"), tree.root());
+    assert_eq!(pair::pull(Pull::all(), &source, &sink).client.report().progress.blocks, 1);
+    assert_eq!(pair::push(Push::all(), &source, &other_sink).client.report().progress.blocks, 1);
+}
+
+#[test]
 fn a_divergence_costs_no_walk_of_the_tree() {
     let (mut world, tree) = World::new(40, 3, 30);
     // The sink marks only the revision that it binds, and the source's haves borrow that mark.

@@ -41,7 +41,6 @@ pub(super) async fn recv_refs(peer: &mut Peer, op: Op) -> Result<Refs, Error> {
 
 /// Carries out `plan`, from `want` to the last binding.
 async fn run(peer: &mut Peer, dag: &mut Dag, mut plan: Plan) -> Result<Vec<Change>, Error> {
-    let mut changes = core::mem::take(&mut plan.settled);
     let negotiated = negotiate::negotiate(peer, dag, &mut plan).await?;
     if let Negotiated::Pack(terms) = &negotiated {
         receive::receive(peer, dag, &plan, terms).await?;
@@ -49,6 +48,7 @@ async fn run(peer: &mut Peer, dag: &mut Dag, mut plan: Plan) -> Result<Vec<Chang
     peer.send(&Message::Done);
 
     peer.port.enter(Stage::Binding);
+    let mut changes = plan.settled;
     match negotiated {
         Negotiated::Pack(_) => changes.extend(dag::bind(dag, plan.updates).await?),
         Negotiated::Refused => changes.extend(plan.updates.into_iter().map(|update| {

@@ -13,7 +13,7 @@ use crate::machine::Stage;
 use crate::session::Filter;
 use crate::session::peer::{Peer, out_of_turn};
 use crate::store::request;
-use crate::wire::{Bloom, Capability, Message, Resolved, Wanted};
+use crate::wire::{Bloom, Capability, Message, Resolved, Want, Wanted};
 
 pub(super) enum Negotiated {
     Pack(Terms),
@@ -38,9 +38,9 @@ pub(super) async fn negotiate(
     dag: &mut Dag,
     plan: &mut Plan,
 ) -> Result<Negotiated, Error> {
-    plan.want.roots = without_repeats(plan.want.roots.drain(..));
+    let want = plan.want();
     // A root that could not be checked is not worth asking for.
-    dag.graph.nodes(plan.want.roots.iter().map(|wanted| &wanted.root))?;
+    dag.graph.nodes(want.roots.iter().map(|wanted| &wanted.root))?;
     let haves = plan.first_haves();
     let filter = match peer.can(Capability::Filter) && !plan.updates.is_empty() {
         true => build_filter(dag, &plan.filter).await?,
@@ -48,10 +48,14 @@ pub(super) async fn negotiate(
     };
 
     peer.port.enter(Stage::Negotiating);
-    peer.send(&Message::Want(plan.want.clone()));
+    let message = Message::Want(want);
+    peer.send(&message);
+    let Message::Want(Want { roots: wanted, .. }) = message else {
+        unreachable!("it was just made")
+    };
     filter.into_iter().for_each(|filter| peer.send(&Message::Filter(filter)));
     let (acked, resolved) = offer(peer, &haves, false).await?;
-    let roots = accept_paths(dag.graph.hash(), plan, &resolved)?;
+    let roots = accept_paths(dag.graph.hash(), plan, &wanted, &resolved)?;
     let mut terms = Terms { roots, targets: dag.graph.known(&acked), ancestors: Vec::new() };
     if acked.len() == haves.len() || !peer.can(Capability::Ancestry) {
         return Ok(Negotiated::Pack(terms));
@@ -119,9 +123,15 @@ const MISCOUNTED: Violation =
     Violation::Contradiction("its `ack` does not resolve the wanted paths");
 
 /// Checks each proof, and returns the roots of the pack.
-fn accept_paths(hash: HashFn, plan: &mut Plan, resolved: &[Resolved]) -> Result<Vec<Cid>, Error> {
-    let (mut entries, mut targets, mut roots) = (resolved.iter(), HashMap::new(), Vec::new());
-    for Wanted { root, path } in &plan.want.roots {
+fn accept_paths(
+    hash: HashFn,
+    plan: &mut Plan,
+    wanted: &[Wanted],
+    resolved: &[Resolved],
+) -> Result<Vec<Cid>, Error> {
+    let (mut entries, mut targets, mut roots) =
+        (resolved.iter(), HashMap::new(), Vec::with_capacity(wanted.len()));
+    for Wanted { root, path } in wanted {
         let Some(path) = path else {
             roots.push(*root);
             continue;

@@ -15,7 +15,11 @@ pub(super) const MAX_HAVES: usize = 256;
 
 #[derive(Default)]
 pub(super) struct Plan {
-    pub(super) want: Want,
+    /// The root of each update.
+    pub(super) roots: Vec<Wanted>,
+    /// The updates, by place, that adopt an advertised binding.
+    pub(super) adopted: Vec<usize>,
+    pub(super) mirror: bool,
     /// The sink's own names, as far as the peer may know of them.
     pub(super) local: BTreeMap<Name, Cid>,
     /// Names to bind once their closures are complete.
@@ -51,9 +55,8 @@ impl Plan {
         if update.old == Some(new) && self.trust != Trust::Verified {
             return self.settled.push(update.into_change(Status::Unchanged));
         }
-        self.want.names.insert(name.clone(), new);
-        self.want.force.extend((force == Force::Granted).then(|| name.clone()));
-        self.want.roots.push(Wanted { root: new, path: None });
+        self.adopted.push(self.updates.len());
+        self.roots.push(Wanted { root: new, path: None });
         self.updates.push(update);
     }
 
@@ -66,7 +69,19 @@ impl Plan {
             new: wanted.root,
             force,
         });
-        self.want.roots.push(wanted);
+        self.roots.push(wanted);
+    }
+
+    /// The `want`, which takes the roots.
+    pub(super) fn want(&mut self) -> Want {
+        let adopted = || self.adopted.iter().map(|&place| &self.updates[place]);
+        let forced = adopted().filter(|update| update.force == Force::Granted);
+        Want {
+            names: adopted().map(|update| (update.name.clone(), update.new)).collect(),
+            force: forced.map(|update| update.name.clone()).collect(),
+            roots: without_repeats(core::mem::take(&mut self.roots)),
+            mirror: self.mirror,
+        }
     }
 
     /// The first `have`: the targets most likely to share blocks with what is wanted.
@@ -75,23 +90,25 @@ impl Plan {
             return Vec::new();
         }
         let mut moving: Vec<_> =
-            self.updates.iter().filter_map(|u| Some((&u.name, u.old?))).collect();
+            self.updates.iter().filter_map(|u| Some((&u.name, u.old.as_ref()?))).collect();
         moving.sort_by_key(|&(name, _)| name);
-        let wanted: HashSet<_> = self.want.roots.iter().map(|wanted| &wanted.root).collect();
-        let held = self.local.values().copied().filter(|target| wanted.contains(target));
+        let wanted: HashSet<_> = self.updates.iter().map(|update| &update.new).collect();
+        let held = self.local.values().filter(|target| wanted.contains(target));
         let mut haves = without_repeats(moving.iter().map(|&(_, old)| old).chain(held));
 
         // A name that moves is best served by its own past. One that is new has none.
         let only_moves =
-            moving.len() == self.updates.len() && self.updates.len() == self.want.names.len();
+            moving.len() == self.updates.len() && self.updates.len() == self.adopted.len();
         let mut others: Vec<_> = match only_moves {
-            true => self.settled.iter().filter_map(|change| change.old).collect(),
-            false => self.local.values().copied().collect(),
+            true => self.settled.iter().filter_map(|change| change.old.as_ref()).collect(),
+            false => self.local.values().collect(),
         };
-        let offered: HashSet<_> = haves.iter().copied().collect();
-        others.retain(|target| !offered.contains(target));
+        if !others.is_empty() {
+            let offered: HashSet<_> = haves.iter().collect();
+            others.retain(|target| !offered.contains(target));
+        }
         let others = without_repeats(others);
         haves.extend(&others[others.len().saturating_sub(MAX_HAVES)..]);
-        haves
+        haves.into_iter().copied().collect()
     }
 }

@@ -61,7 +61,7 @@ fn plan(
         plan.fetch(fetch.name, wanted, force);
     }
     if mirror != Mirror::Off {
-        plan.want.mirror = true;
+        plan.mirror = true;
         plan.doomed = doomed(&plan.local, &select, |name| {
             advertised.contains_key(name) || fetched.contains(name)
         });

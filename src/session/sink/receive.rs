@@ -1,6 +1,6 @@
 //! A sink from the first `pack` until nothing is missing.
 
-use alloc::vec::Vec;
+use alloc::{borrow::Cow, vec::Vec};
 
 use bytes::Bytes;
 use cid::Cid;
@@ -39,10 +39,10 @@ pub(super) async fn receive(
         receiver.intake.closure.anchor(receiver.dag, &terms.targets, &terms.ancestors).await?;
     }
 
-    let (mut asked, mut repair) = (terms.roots.clone(), false);
+    let (mut asked, mut repair) = (Cow::from(&terms.roots), false);
     loop {
         receiver.pack(&asked).await?;
-        let roots = receiver.dag.graph.nodes(&asked)?;
+        let roots = receiver.dag.graph.nodes(&*asked)?;
         if repair {
             receiver.delivered(&roots)?;
         }
@@ -51,8 +51,8 @@ pub(super) async fn receive(
         if absent.is_empty() {
             return Ok(());
         }
-        (asked, repair) = (receiver.dag.graph.sorted_cids(&absent), true);
-        receiver.peer.send(&Message::Missing(asked.clone()));
+        (asked, repair) = (receiver.dag.graph.sorted_cids(&absent).into(), true);
+        receiver.peer.send(&Message::Missing(asked.to_vec()));
         receiver.peer.port.count(|progress| progress.repair_rounds += 1);
     }
 }

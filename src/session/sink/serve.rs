@@ -43,7 +43,7 @@ pub(in crate::session) async fn serve(peer: &mut Peer, policy: Policy) -> Result
         }
     }
     let mirroring = !mirror.is_empty();
-    plan.want.mirror = mirroring;
+    plan.mirror = mirroring;
     plan.doomed =
         doomed(&plan.local, &Selection::from_iter(mirror), |name| advertised.contains_key(name));
 
