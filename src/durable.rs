@@ -1,12 +1,12 @@
 //! What the durable stores offer beyond the [`Store`] contract.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use cid::Cid;
 
 use crate::error::Error;
 use crate::format::Name;
+use crate::host::unix_time;
 use crate::job::{self, Reachable};
 use crate::machine::{Config, Machine};
 use crate::store::{Store, StoreResult};
@@ -16,7 +16,7 @@ pub trait Durable: Store + Send + Sync {
     /// A handle on the same store that writes to segments of its own.
     ///
     /// Sessions may share a handle, but with one each, none waits for another's blocks to become
-    /// durable or suffers from another's failed write.
+    /// durable, suffers from another's failed write, or fails because a `gc` overtook another.
     fn writer(&self) -> Box<dyn Durable>;
 
     /// Where `name`, or every name, has pointed, newest first.
@@ -24,7 +24,8 @@ pub trait Durable: Store + Send + Sync {
 
     /// Deletes the blocks that no name reaches and that are past their grace period.
     ///
-    /// If a block under a name is missing or damaged, it deletes nothing.
+    /// If a block under a name is missing, or a node or a block that it would move is damaged, it
+    /// deletes nothing.
     fn gc(&self, options: &Gc) -> Result<Collected, Error>;
 }
 
@@ -94,13 +95,4 @@ pub struct Collected {
     pub removed_blocks: u64,
     /// How much smaller the segments are.
     pub freed_bytes: u64,
-}
-
-pub(crate) fn unix_time() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
-}
-
-/// Nothing that these locks guard is left half changed by a panic.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -86,6 +86,8 @@ pub mod durable;
 #[cfg(feature = "files")]
 pub mod files;
 #[cfg(feature = "std")]
+mod host;
+#[cfg(feature = "std")]
 pub mod net;
 #[cfg(feature = "s3")]
 pub mod s3;

@@ -79,3 +79,13 @@ fn a_directory_with_no_vectors_is_an_error() {
     let (code, output) = conform("docs", "60s", "true");
     assert!(code == Some(1) && output.contains("holds no session vectors"), "{output}");
 }
+
+#[test]
+fn a_malformed_vector_is_not_blamed_on_the_program() {
+    let dir = tempfile::tempdir().unwrap();
+    let vector =
+        include_str!("../vectors/sessions/pull-cold.json").replace("\"outcome\"", "\"outcom\"");
+    std::fs::write(dir.path().join("typo.json"), vector).unwrap();
+    let (code, output) = conform(dir.path().join("typo.json").to_str().unwrap(), "60s", "true");
+    assert!(code == Some(1) && output.contains("is not a session vector"), "{output}");
+}

@@ -31,7 +31,20 @@ impl Vector {
     /// Reads a file.
     pub fn open(path: &Path) -> Result<Self, VectorError> {
         let json = fs::read(path).map_err(|error| VectorError::Io(path.into(), error))?;
-        serde_json::from_slice(&json).map_err(|error| VectorError::Json(path.into(), error))
+        let vector: Self =
+            serde_json::from_slice(&json).map_err(|error| VectorError::Json(path.into(), error))?;
+        // An ending that does not parse reads as none.
+        let is_unfit = |&role: &Role| {
+            let (side, _) = vector.sides(role);
+            side.before.is_none() || side.ending.is_none()
+        };
+        let unfit = vector.roles().find(is_unfit);
+        unfit.map_or(Ok(vector), |role| {
+            let cause = serde::de::Error::custom(format_args!(
+                "its {role} has no valid `before`, `outcome` or `after`"
+            ));
+            Err(VectorError::Json(path.into(), cause))
+        })
     }
 
     /// The side that has `role`, and its peer.

@@ -40,12 +40,13 @@ pub use error::DiskError;
 use crate::durable::{Collected, Durable, Gc, Moved};
 use crate::error::Error;
 use crate::format::{Block, Formats, HashFn, Multihash, Name, Selection};
+use crate::host::lock;
 use crate::segment::index::Layout;
 use crate::segment::{self, Location};
 use crate::store::{self, Lease, Mark, Store, StoreResult, Swap, Swapped};
 use dir::{Access, Lock};
 use error::At;
-use shared::{Shared, lock};
+use shared::Shared;
 use trail::Trail;
 use writer::Writer;
 

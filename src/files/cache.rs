@@ -4,14 +4,15 @@
 //! two. A file ends in its checksum, and one that is absent or damaged reads as empty.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, Metadata};
+use std::fs::{self, DirBuilder};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use cid::{Cid, multibase::Base};
 use hashbrown::HashMap;
+use rustix::fs::Stat;
 use sha2::{Digest, Sha256};
 
 use super::Notice;
@@ -23,10 +24,16 @@ use crate::format::{HashFn, Link, Name, varint};
 pub(super) struct Fingerprint([u8; 16]);
 
 impl Fingerprint {
-    pub(super) fn new(parent: &Path, name: &[u8], meta: &Metadata) -> Self {
+    #[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
+    pub(super) fn new(parent: &Path, name: &[u8], stat: &Stat) -> Self {
         // The device is left out, since its number may change with each mount.
-        let times = [meta.mtime(), meta.mtime_nsec(), meta.ctime(), meta.ctime_nsec()];
-        let numbers = [meta.ino(), meta.len(), meta.mode().into()];
+        let times = [
+            stat.st_mtime as i64,
+            stat.st_mtime_nsec as i64,
+            stat.st_ctime as i64,
+            stat.st_ctime_nsec as i64,
+        ];
+        let numbers = [stat.st_ino as u64, stat.st_size as u64, stat.st_mode as u64];
         let digest = Sha256::new()
             .chain_update(times.map(i64::to_le_bytes).as_flattened())
             .chain_update(numbers.map(u64::to_le_bytes).as_flattened())
@@ -41,8 +48,8 @@ impl Fingerprint {
     ///
     /// Within one tick of the filesystem's clock it is not. A time with no fraction suggests ticks
     /// of up to two seconds, and other clocks tick at least every 16 ms.
-    pub(super) fn is_settled(meta: &Metadata, now: SystemTime) -> bool {
-        let changed = Duration::new(meta.ctime().max(0) as u64, meta.ctime_nsec() as u32);
+    pub(super) fn is_settled(stat: &Stat, now: SystemTime) -> bool {
+        let changed = Duration::new(stat.st_ctime.max(0) as u64, stat.st_ctime_nsec as u32);
         let tick = Duration::from_millis(if changed.subsec_nanos() == 0 { 2050 } else { 50 });
         now.duration_since(SystemTime::UNIX_EPOCH).is_ok_and(|now| now > changed + tick)
     }

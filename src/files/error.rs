@@ -71,6 +71,8 @@ pub enum Notice {
     Changed(PathBuf),
     /// The cache could not be written, so the next snapshot may be slow, or be refused.
     Cache(PathBuf, io::Error),
+    /// All was restored into this directory, but its own mode or time could not be set.
+    Unfinished(PathBuf, io::Error),
 }
 
 impl fmt::Display for Notice {
@@ -79,6 +81,9 @@ impl fmt::Display for Notice {
             Self::Special(path) => write!(f, "skipped {}: a socket, pipe or device", Shown(path)),
             Self::Vanished(path) => write!(f, "skipped {}: deleted meanwhile", Shown(path)),
             Self::Changed(path) => write!(f, "{} changed while it was read", Shown(path)),
+            Self::Unfinished(path, cause) => {
+                write!(f, "cannot set the mode or time of {}: {cause}", Shown(path))
+            }
             Self::Cache(path, cause) => write!(f, "cannot write to {}: {cause}", Shown(path)),
         }
     }

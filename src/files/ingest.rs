@@ -4,18 +4,18 @@
 //! is cut. A small file is read by the core that hashes it. A large one is read and cut as a
 //! stream, and its chunks are hashed apart.
 
-use std::fs::{self, Metadata};
+use std::fs;
 use std::io;
 use std::ops::ControlFlow;
-use std::path::Path;
 use std::time::SystemTime;
 use std::{mem, vec};
 
 use rayon::prelude::*;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{FileType, Stat, fstat};
 
 use super::cache::Fingerprint;
 use super::layout::{Builder, Chunks, Spine};
+use super::root::{Opener, Root};
 use super::scan::{self, Located};
 use super::{Notice, Result, Tally};
 use crate::format::{Block, Codec, HashFn};
@@ -29,7 +29,7 @@ const SMALL: u64 = 1 << 20;
 pub(super) struct Ingest<'a, S: ?Sized> {
     pub(super) store: &'a S,
     pub(super) hash: HashFn,
-    pub(super) root: &'a Path,
+    pub(super) root: &'a Root<'a>,
     pub(super) notices: &'a mut Vec<Notice>,
     pub(super) on_progress: &'a mut dyn FnMut(Tally) -> ControlFlow<()>,
     pub(super) read: Tally,
@@ -65,14 +65,24 @@ impl<S: Store + Sync + ?Sized> Ingest<'_, S> {
     pub(super) fn run(&mut self, mut files: Vec<Located<'_>>) -> Result<()> {
         let (root, hash) = (self.root, self.hash);
         while !files.is_empty() {
-            let mut cutter = Cutter { root, files: mem::take(&mut files).into_iter(), open: None };
+            let mut cutter = Cutter {
+                opener: Opener::new(root),
+                files: mem::take(&mut files).into_iter(),
+                open: None,
+            };
             let (mut cut, mut hashed, mut spine) = (cutter.window(), Vec::new(), Spine::default());
             while !cut.is_empty() || !hashed.is_empty() {
                 let (to_hash, to_store) = (mem::take(&mut cut), mem::take(&mut hashed));
                 rayon::in_place_scope(|scope| {
                     scope.spawn(|_| cut = cutter.window());
                     scope.spawn(|_| {
-                        hashed = to_hash.into_par_iter().map(|p| p.hash(root, hash)).collect();
+                        hashed = to_hash
+                            .into_par_iter()
+                            .map_init(
+                                || Opener::new(root),
+                                |opener, piece| piece.hash(opener, hash),
+                            )
+                            .collect();
                     });
                     self.store(to_store, &mut spine, &mut files)
                 })?;
@@ -95,7 +105,7 @@ impl<S: Store + Sync + ?Sized> Ingest<'_, S> {
             }
             let Some((located, reading)) = end else { continue };
             let (spine, path) =
-                (mem::take(spine), || self.root.join(located.parent).join(located.name));
+                (mem::take(spine), || self.root.path.join(located.parent).join(located.name));
             match reading {
                 Ok(Reading::Done { mode, fingerprint, changed }) => {
                     self.notices.extend(changed.then(|| Notice::Changed(path())));
@@ -114,6 +124,11 @@ impl<S: Store + Sync + ?Sized> Ingest<'_, S> {
         if !builder.blocks.is_empty() {
             self.store.put(&builder.blocks)?;
         }
+        self.report()
+    }
+
+    /// Tells the host what has been read, and fails if it cancels.
+    pub(super) fn report(&mut self) -> Result<()> {
         match (self.on_progress)(self.read) {
             ControlFlow::Continue(()) => Ok(()),
             ControlFlow::Break(()) => Err(crate::Error::Cancelled.into()),
@@ -123,12 +138,12 @@ impl<S: Store + Sync + ?Sized> Ingest<'_, S> {
 
 /// Turns files into pieces, a window at a time.
 struct Cutter<'a, 'f> {
-    root: &'a Path,
+    opener: Opener<'a>,
     files: vec::IntoIter<Located<'f>>,
     open: Option<(Located<'f>, Source)>,
 }
 
-impl<'f> Cutter<'_, 'f> {
+impl<'a, 'f: 'a> Cutter<'a, 'f> {
     fn window(&mut self) -> Vec<Piece<'f>> {
         let (mut pieces, mut bytes) = (Vec::new(), 0);
         while bytes < WINDOW_BYTES
@@ -150,7 +165,7 @@ impl<'f> Cutter<'_, 'f> {
             Some(open) => open,
             None => match self.files.next()? {
                 located if located.file.size <= SMALL => return Some(Piece::Small(located)),
-                located => match Source::open(self.root, &located) {
+                located => match Source::open(&mut self.opener, &located) {
                     Ok(source) => (located, source),
                     Err(cause) => return Some(Piece::End(located, Err(cause))),
                 },
@@ -170,7 +185,10 @@ impl<'f> Cutter<'_, 'f> {
 }
 
 impl<'f> Piece<'f> {
-    fn hash(self, root: &Path, hash: HashFn) -> Hashed<'f> {
+    fn hash<'a>(self, opener: &mut Opener<'a>, hash: HashFn) -> Hashed<'f>
+    where
+        'f: 'a,
+    {
         let (leaf, mut leaves) =
             (|chunk| Block::new(hash, Codec::RAW, chunk), Vec::with_capacity(1));
         let end = match self {
@@ -180,7 +198,7 @@ impl<'f> Piece<'f> {
             }
             Self::End(located, reading) => Some((located, reading)),
             Self::Small(located) => {
-                let reading = Source::open(root, &located).and_then(|mut source| {
+                let reading = Source::open(opener, &located).and_then(|mut source| {
                     let mut size = 0;
                     while let Some(chunk) = source.chunks.next()? {
                         size += chunk.len() as u64;
@@ -202,29 +220,25 @@ impl<'f> Piece<'f> {
 /// An open file. What the scan saw of it may be long out of date, so none of that is used.
 struct Source {
     chunks: Chunks<fs::File>,
-    before: Metadata,
+    before: Stat,
     opened: SystemTime,
 }
 
 impl Source {
-    fn open(root: &Path, located: &Located<'_>) -> io::Result<Self> {
+    fn open<'a>(opener: &mut Opener<'a>, located: &Located<'a>) -> io::Result<Self> {
         let opened = SystemTime::now();
-        // A pipe or a symlink may have taken the file's place.
-        let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NOFOLLOW | OFlags::NONBLOCK;
-        let path = root.join(located.parent).join(located.name);
-        let file = fs::File::from(rustix::fs::open(path, flags, Mode::empty())?);
-        let before = file.metadata()?;
-        if !before.is_file() {
+        let file = opener.file(located.parent, located.name)?;
+        let before = fstat(&file)?;
+        if !FileType::from_raw_mode(before.st_mode).is_file() {
             return Err(io::Error::other("it is no longer a regular file"));
         }
-        Ok(Self { chunks: Chunks::new(file, before.len()), before, opened })
+        Ok(Self { chunks: Chunks::new(file, before.st_size as u64), before, opened })
     }
 
     fn finish(self, located: &Located<'_>) -> io::Result<Reading> {
-        let print = |meta| Fingerprint::new(located.parent, located.name.as_bytes(), meta);
-        let after = self.chunks.source().metadata()?;
-        let changed =
-            (after.len(), after.modified()?) != (self.before.len(), self.before.modified()?);
+        let print = |stat| Fingerprint::new(located.parent, located.name.as_bytes(), stat);
+        let version = |stat: &Stat| (stat.st_size, stat.st_mtime, stat.st_mtime_nsec);
+        let changed = version(&fstat(self.chunks.source())?) != version(&self.before);
         let trusted = !changed && Fingerprint::is_settled(&self.before, self.opened);
         let fingerprint = trusted.then(|| print(&self.before));
         Ok(Reading::Done { mode: scan::mode(&self.before), fingerprint, changed })

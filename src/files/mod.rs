@@ -26,6 +26,7 @@ mod layout;
 mod list;
 mod plan;
 mod restore;
+mod root;
 mod scan;
 mod snapshot;
 mod tree;

@@ -10,8 +10,8 @@ use std::ops::ControlFlow;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cid::Cid;
 use rayon::prelude::*;
@@ -23,6 +23,7 @@ use super::tree::{self, BATCH, Body, Content, Meta, Named, Node, Part, Reader};
 use super::{DIRECTORY_MODE, Error, FILE_MODE, MODE_BITS, Notice, Result, Tally};
 use crate::error::Malformed;
 use crate::format::HashFn;
+use crate::host::lock;
 use crate::session::Target;
 use crate::store::Store;
 
@@ -123,11 +124,25 @@ fn run(
 
     let progress = Mutex::new((Tally::default(), on_progress));
     let writer = Writer { reader, root, progress, created: Mutex::default(), unmasked: 0.into() };
-    if let Err(error) = writer.write_tree(&plan, top, existing) {
+    if let Err(error) = writer.write_tree(&plan, top) {
         writer.undo();
         _ = existing.is_none().then(|| fs::remove_dir(root));
         return Err(error);
     }
+    let mode = top.meta.mode.unwrap_or(DIRECTORY_MODE);
+    let mode = match existing {
+        None => Some(mode),
+        // A tree may close the user's own directory to others, but never open it.
+        Some(had) => {
+            plan.directory(&node).map(|_| had & (mode | 0o7000)).filter(|&mode| mode != had)
+        }
+    };
+    // A directory that anyone may write to, such as a mounted volume, may be somebody else's.
+    let mut notices = Vec::from_iter(
+        finish_directory(root, &top.meta, mode)
+            .err()
+            .map(|cause| Notice::Unfinished(root.clone(), cause)),
+    );
 
     let tree = node.link().to_cid();
     let noted = cache.map(|cache| {
@@ -141,7 +156,8 @@ fn run(
         })
     });
     let written = lock(&writer.progress).0;
-    Ok(Restored { tree, written, notices: noted.and_then(Result::err).into_iter().collect() })
+    notices.extend(noted.and_then(Result::err));
+    Ok(Restored { tree, written, notices })
 }
 
 /// The mode of `directory`, which must be empty, or `None` if it is absent.
@@ -166,7 +182,7 @@ struct Writer<'a, 'p, S: ?Sized> {
 }
 
 impl<S: Store + Sync + ?Sized> Writer<'_, '_, S> {
-    fn write_tree(&self, plan: &Plan, top: &Directory, existing: Option<u32>) -> Result<()> {
+    fn write_tree(&self, plan: &Plan, top: &Directory) -> Result<()> {
         let (mut directories, mut leaves) = (vec![(self.root.to_owned(), top.meta)], Vec::new());
         let mut stack = vec![(0, top.entries.iter())];
         while let Some((parent, entries)) = stack.last_mut() {
@@ -203,17 +219,9 @@ impl<S: Store + Sync + ?Sized> Writer<'_, '_, S> {
         })?;
 
         // A directory gets its mode last, since that may forbid writing to it or passing through.
-        for (place, (path, meta)) in directories.iter().enumerate().rev() {
-            let mode = meta.mode.unwrap_or(DIRECTORY_MODE);
-            // A tree may close the user's own directory to others, but never open it.
-            let had = existing.filter(|_| place == 0);
-            let mode = had.map_or(mode, |had| had & (mode | 0o7000));
-            set_mtime(path, meta).map_err(writing(path))?;
-            if had != Some(mode) {
-                fs::set_permissions(path, Permissions::from_mode(mode)).map_err(writing(path))?;
-            }
-        }
-        Ok(())
+        directories[1..].iter().rev().try_for_each(|(path, meta)| {
+            finish_directory(path, meta, meta.mode.or(Some(DIRECTORY_MODE))).map_err(writing(path))
+        })
     }
 
     /// Writes a file or a symlink, and returns what it has not counted yet.
@@ -325,6 +333,11 @@ fn create_directory(path: &Path) -> io::Result<()> {
     DirBuilder::new().mode(0o700).create(path)
 }
 
+fn finish_directory(path: &Path, meta: &Meta, mode: Option<u32>) -> io::Result<()> {
+    let timed = set_mtime(path, meta);
+    mode.map_or(Ok(()), |mode| fs::set_permissions(path, Permissions::from_mode(mode))).and(timed)
+}
+
 fn set_mtime(path: &Path, meta: &Meta) -> io::Result<()> {
     let Some((seconds, nanos)) = meta.mtime else { return Ok(()) };
     let times = Timestamps {
@@ -341,8 +354,4 @@ fn is_hole(data: &[u8]) -> bool {
 
 fn writing(path: &Path) -> impl FnOnce(io::Error) -> Error {
     move |cause| Error::Write(path.into(), cause)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -1,14 +1,17 @@
 //! Listing a directory tree on all cores, without opening its files.
 
-use std::fs::{self, DirEntry, Metadata};
+use std::ffi::OsStr;
 use std::io;
-use std::os::unix::{ffi::OsStringExt, fs::MetadataExt};
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
+use rustix::fs::{AtFlags, Dir, DirEntry, FileType, Stat, fstat, readlinkat, stat, statat};
 
 use super::cache::Fingerprint;
 use super::layout::Child;
+use super::root::Root;
 use super::{Error, Exclude, MODE_BITS, Notice, Result};
 
 /// A directory as it was listed.
@@ -37,23 +40,23 @@ pub(super) struct File {
 }
 
 pub(super) struct Scanner<'a> {
-    root: &'a Path,
+    root: &'a Root<'a>,
     exclude: &'a Exclude,
-    /// The device and inode of each directory to leave out, which no spelling of a path can hide.
-    stores: Vec<(u64, u64)>,
+    /// The directories to leave out, which no spelling of a path can hide.
+    stores: Vec<Stat>,
 }
 
 impl<'a> Scanner<'a> {
     pub(super) fn new(
-        root: &'a Path,
+        root: &'a Root<'a>,
         exclude: &'a Exclude,
         stores: impl Iterator<Item = &'a PathBuf>,
     ) -> Result<Self> {
-        let identify = |path: &Path| fs::metadata(path).ok().map(|meta| (meta.dev(), meta.ino()));
-        let stores: Vec<_> = stores.filter_map(|path| identify(path)).collect();
-        let real = root.canonicalize().map_err(|cause| Error::Read(root.into(), cause))?;
-        if real.ancestors().filter_map(identify).any(|id| stores.contains(&id)) {
-            return Err(Error::InsideStore(root.into()));
+        let stores: Vec<_> = stores.flat_map(stat).collect();
+        let real =
+            root.path.canonicalize().map_err(|cause| Error::Read(root.path.into(), cause))?;
+        if real.ancestors().flat_map(stat).any(|above| is_among(&above, &stores)) {
+            return Err(Error::InsideStore(root.path.into()));
         }
         Ok(Self { root, exclude, stores })
     }
@@ -83,61 +86,83 @@ impl<'a> Scanner<'a> {
 
     fn list(&self, path: PathBuf) -> Result<(Option<Directory>, Vec<Notice>)> {
         let is_root = path.as_os_str().is_empty();
-        let full = if is_root { self.root.into() } else { self.root.join(&path) };
-        let open = || io::Result::Ok((fs::metadata(&full)?, fs::read_dir(&full)?));
-        let (meta, mut listing) = match open() {
+        let full = if is_root { self.root.path.into() } else { self.root.path.join(&path) };
+        let open = |at: OwnedFd| Ok((fstat(&at)?, Dir::new(at.try_clone()?)?, at));
+        let (stat, listing, at) = match self.root.directory(&path).and_then(open) {
             Ok(opened) => opened,
             Err(cause) if is_root => return Err(Error::Read(full, cause)),
             Err(cause) => return Ok((None, vec![vanished(full, cause)?])),
         };
+        let is_dots = |entry: &DirEntry| matches!(entry.file_name().to_bytes(), b"." | b"..");
+        let mut listing = listing.filter(|entry| !entry.as_ref().is_ok_and(is_dots));
 
         let (mut entries, mut notices) = (Vec::new(), Vec::new());
         loop {
-            let batch: io::Result<Vec<_>> = listing.by_ref().take(4096).collect();
-            let batch = batch.map_err(|cause| Error::Read(full.clone(), cause))?;
+            let batch: Result<Vec<_>, _> = listing.by_ref().take(4096).collect();
+            let batch = batch.map_err(|cause| Error::Read(full.clone(), cause.into()))?;
             if batch.is_empty() {
                 break;
             }
-            let examine = |entry| self.examine(&path, entry);
+            let examine = |entry| self.examine(&at, &path, entry);
             let found: Vec<_> = batch.par_iter().with_min_len(256).map(examine).collect();
-            for (entry, found) in batch.iter().zip(found) {
+            for (name, found) in batch.iter().map(name_of).zip(found) {
                 match found {
-                    Ok(Found::Item(item)) => match entry.file_name().into_string() {
-                        Ok(name) => entries.push((name.into_boxed_str(), item)),
-                        Err(_) => return Err(Error::NotUtf8(entry.path())),
+                    Ok(Found::Item(item)) => match name.to_str() {
+                        Some(name) => entries.push((Box::from(name), item)),
+                        None => return Err(Error::NotUtf8(full.join(name))),
                     },
                     Ok(Found::Excluded) => {}
-                    Ok(Found::Special) => notices.push(Notice::Special(entry.path())),
-                    Err(cause) => notices.push(vanished(entry.path(), cause)?),
+                    Ok(Found::Special) => notices.push(Notice::Special(full.join(name))),
+                    Err(cause) => notices.push(vanished(full.join(name), cause)?),
                 }
             }
         }
-        entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        entries.sort_unstable_by(|a: &(Box<str>, _), b| a.0.cmp(&b.0));
         // A name that is replaced during the listing may be listed twice.
         entries.dedup_by(|a, b| a.0 == b.0);
         entries.shrink_to_fit();
-        Ok((Some(Directory { path, mode: mode(&meta), entries }), notices))
+        Ok((Some(Directory { path, mode: mode(&stat), entries }), notices))
     }
 
-    fn examine(&self, parent: &Path, entry: &DirEntry) -> io::Result<Found> {
-        let name = entry.file_name();
-        if self.exclude.matches(parent, name.as_ref(), entry.file_type()?.is_dir()) {
+    /// Looks at an entry of the directory `at`, which is at `parent`.
+    fn examine(&self, at: &OwnedFd, parent: &Path, entry: &DirEntry) -> io::Result<Found> {
+        let (name, look) =
+            (name_of(entry), || statat(at, entry.file_name(), AtFlags::SYMLINK_NOFOLLOW));
+        // What is excluded may be unreadable, so it is looked at only if the listing says too little.
+        let listed = match entry.file_type() {
+            FileType::Unknown => FileType::from_raw_mode(look()?.st_mode),
+            listed => listed,
+        };
+        if self.exclude.matches(parent, name.as_ref(), listed.is_dir()) {
             return Ok(Found::Excluded);
         }
-        let meta = entry.metadata()?;
-        Ok(Found::Item(if meta.is_file() {
-            let fingerprint = Some(Fingerprint::new(parent, name.as_encoded_bytes(), &meta));
-            Item::File(File { size: meta.len(), fingerprint, node: None })
-        } else if meta.is_symlink() {
-            Item::Symlink(fs::read_link(entry.path())?.into_os_string().into_vec().into())
-        } else if !meta.is_dir() {
-            return Ok(Found::Special);
-        } else if self.stores.contains(&(meta.dev(), meta.ino())) {
-            return Ok(Found::Excluded);
-        } else {
-            Item::Directory(0)
+        // A restore could not write it.
+        if parent.as_os_str().len() + name.len() + self.root.path.as_os_str().len() + 2 >= MAX_PATH
+        {
+            return Err(rustix::io::Errno::NAMETOOLONG.into());
+        }
+        let stat = look()?;
+        Ok(Found::Item(match FileType::from_raw_mode(stat.st_mode) {
+            FileType::RegularFile => {
+                let fingerprint = Some(Fingerprint::new(parent, name.as_bytes(), &stat));
+                Item::File(File { size: stat.st_size as u64, fingerprint, node: None })
+            }
+            FileType::Symlink => Item::Symlink(readlinkat(at, name, [])?.into_bytes().into()),
+            FileType::Directory if is_among(&stat, &self.stores) => return Ok(Found::Excluded),
+            FileType::Directory => Item::Directory(0),
+            _ => return Ok(Found::Special),
         }))
     }
+}
+
+const MAX_PATH: usize = if cfg!(target_os = "linux") { 4096 } else { 1024 };
+
+fn name_of(entry: &DirEntry) -> &OsStr {
+    OsStr::from_bytes(entry.file_name().to_bytes())
+}
+
+fn is_among(file: &Stat, others: &[Stat]) -> bool {
+    others.iter().any(|other| (other.st_dev, other.st_ino) == (file.st_dev, file.st_ino))
 }
 
 enum Found {
@@ -154,8 +179,9 @@ pub(super) fn vanished(path: PathBuf, cause: io::Error) -> Result<Notice> {
     }
 }
 
-pub(super) fn mode(meta: &Metadata) -> u32 {
-    meta.mode() & MODE_BITS
+#[allow(clippy::unnecessary_cast, reason = "the type differs between systems")]
+pub(super) fn mode(stat: &Stat) -> u32 {
+    stat.st_mode as u32 & MODE_BITS
 }
 
 /// A file, and where it lies.

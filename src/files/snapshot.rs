@@ -3,19 +3,19 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use cid::Cid;
 
 use super::cache::{self, Cache, Known};
 use super::ingest::Ingest;
 use super::layout::Builder;
+use super::root::Root;
 use super::scan::{self, Directory, Item, Located, Scanner};
 use super::tree::Reader;
 use super::{Error, Exclude, Notice, Result, Tally};
 use crate::blocking;
 use crate::dag::{Change, Closure, Dag, Status};
-use crate::format::{HashFn, Name, Revision, Selection};
+use crate::format::{Block, HashFn, Name, Revision, Selection};
 use crate::machine::{Config, Machine};
 use crate::store::{Store, Swap, Swapped};
 
@@ -112,14 +112,15 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
     fn run(&self, on_progress: &mut dyn FnMut(Tally) -> ControlFlow<()>) -> Result<Snapshotted> {
         let &Self { store, options, hash } = self;
         let Snapshot { directory: root, name, .. } = options;
-        let now = SystemTime::UNIX_EPOCH.elapsed().ok().map(|since| since.as_secs());
+        let now = crate::host::unix_time();
         let names: BTreeMap<_, _> = store.names()?.into_iter().collect();
         let head = names.get(name).map(|&target| self.head(target)).transpose()?;
 
         // The cache must exist for the scan to know it. If it cannot, writing to it will say so.
         _ = options.cache.as_deref().map(cache::create);
         let stores = options.store_directory.iter().chain(&options.cache);
-        let scanner = Scanner::new(root, &options.exclude, stores)?;
+        let top = Root::open(root).map_err(|cause| Error::Read(root.clone(), cause))?;
+        let scanner = Scanner::new(&top, &options.exclude, stores)?;
         let cache = options.cache.as_ref().map(|cache| Cache::new(cache, root, hash)).transpose();
         let cache = cache.map_err(|cause| Error::Read(root.clone(), cause))?;
 
@@ -138,12 +139,14 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
 
         store.intend(std::slice::from_ref(name))?;
         let read = Tally::default();
-        let mut ingest = Ingest { store, hash, root, notices: &mut notices, on_progress, read };
+        let mut ingest =
+            Ingest { store, hash, root: &top, notices: &mut notices, on_progress, read };
         ingest.run(files)?;
         let (read, tree) = (ingest.read, self.put_directories(&directories)?);
+        ingest.report()?;
 
         let mut revision = Revision::new(tree, None);
-        (revision.msg, revision.time) = (options.message.clone(), options.time.or(now));
+        (revision.msg, revision.time) = (options.message.clone(), options.time.or(Some(now)));
         let change = self.commit(head, revision, cache.as_ref());
 
         let (files, mut total) = (scan::files(&mut directories), Tally::default());
@@ -209,10 +212,21 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
             let collision = |name| Error::Collision(self.options.directory.join(path).join(name));
             nodes[place] = Some(builder.directory(&entries, *mode).map_err(collision)?);
             if place == 0 || builder.blocks.len() >= 256 {
-                self.store.put(&std::mem::take(&mut builder.blocks))?;
+                self.put_new(std::mem::take(&mut builder.blocks))?;
             }
         }
         Ok(nodes[0].expect("a scan has its root").cid)
+    }
+
+    /// Most directories are as they were, and a bucket would store each again.
+    fn put_new(&self, mut blocks: Vec<Block>) -> Result<()> {
+        let keys: Vec<_> = blocks.iter().map(|block| *block.key()).collect();
+        let mut stored = self.store.has(&keys)?.into_iter();
+        blocks.retain(|_| stored.next() != Some(true));
+        if !blocks.is_empty() {
+            self.store.put(&blocks)?;
+        }
+        Ok(())
     }
 
     /// Moves the name from `head` to `revision`, unless it holds that tree already.
@@ -242,23 +256,25 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
         }
 
         // Every block of the tree was put or checked just now, but a bind vouches for history too.
-        let prev = head.filter(|head| head.target != head.tree).map(|head| head.target);
-        if let Some(prev) = prev
-            && !self.is_marked(prev)?
+        if let Some(old) = old
+            && !self.is_marked(old)?
         {
-            blocking::local(require(prev, config.clone()), self.store)?;
+            blocking::local(require(old, config.clone()), self.store)?;
         }
-        let (new, status) = match unchanged {
-            Some(head) => (head.target, Status::Unchanged),
-            None => {
-                let block = Revision { prev, ..revision }.to_block(self.hash);
-                self.store.put(std::slice::from_ref(&block))?;
-                let status = match (old, prev) {
-                    (None, _) => Status::Created,
-                    (_, Some(_)) => Status::FastForward,
-                    (_, None) => Status::Forced,
-                };
-                (*block.cid(), status)
+        let put = |revision: Revision| {
+            let block = revision.to_block(self.hash);
+            self.store.put(std::slice::from_ref(&block)).map(|()| *block.cid())
+        };
+        let (new, status) = match head {
+            None => (put(revision)?, Status::Created),
+            Some(head) if head.tree == tree => (head.target, Status::Unchanged),
+            Some(head) if head.tree != head.target => {
+                (put(Revision { prev: old, ..revision })?, Status::FastForward)
+            }
+            // A bare tree becomes the first revision, so that it is not lost.
+            Some(head) => {
+                let first = put(Revision::new(head.tree, None))?;
+                (put(Revision { prev: Some(first), ..revision })?, Status::Forced)
             }
         };
         match self.store.bind(&[Swap { name: name.clone(), old, new: Some(new) }])?[..] {

@@ -168,6 +168,17 @@ impl Port {
         .await
     }
 
+    /// Waits until the host has taken all output, or has given up.
+    pub(crate) async fn drained(&self) {
+        poll_fn(|_| {
+            let shared = self.shared();
+            let over =
+                !shared.output.has_remaining() || shared.output_closed || shared.abort.is_some();
+            if over { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await
+    }
+
     /// Fails if the host has aborted or can write no more.
     pub(crate) fn check_output(&self) -> Result<(), Error> {
         self.check()?;

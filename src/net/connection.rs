@@ -48,7 +48,7 @@ impl Connection for std::os::unix::net::UnixStream {
 pub struct Timeouts {
     /// For the whole of the peer's `hello`. The default is 10 seconds.
     pub handshake: Option<Duration>,
-    /// For any one read or write after that. The default is 10 minutes, because a peer is silent
+    /// For any write, and any read after that. The default is 10 minutes, because a peer is silent
     /// while it walks its store.
     pub idle: Option<Duration>,
 }
@@ -71,8 +71,7 @@ pub fn run(
     mut on_progress: impl FnMut(&Progress) -> ControlFlow<()>,
 ) -> Result<Report, Error> {
     let greeted = Cell::new(false);
-    let deadline = timeouts.handshake.map(|timeout| Instant::now() + timeout);
-    let stream = Timed { connection, greeted: &greeted, deadline, idle: Some(timeouts.idle) };
+    let stream = Timed::new(connection, &greeted, timeouts);
     let outcome = blocking::run_with(session, stream, store, |progress| {
         greeted.set(progress.stage != Stage::Handshake);
         on_progress(progress)
@@ -90,29 +89,30 @@ pub fn run(
 fn linger(connection: &mut (impl Connection + ?Sized)) -> io::Result<()> {
     const LINGER: Duration = Duration::from_millis(500);
     connection.close_write()?;
-    let (greeted, deadline) = (Cell::new(false), Some(Instant::now() + LINGER));
-    let stream = Timed { connection, greeted: &greeted, deadline, idle: None };
+    let greeted = Cell::new(false);
+    let stream = Timed::new(connection, &greeted, Timeouts { handshake: Some(LINGER), idle: None });
     io::copy(&mut stream.take(1 << 20), &mut io::sink()).map(|_| ())
 }
 
 struct Timed<'a, C: ?Sized> {
     connection: &'a mut C,
     greeted: &'a Cell<bool>,
-    /// Holds until the peer has greeted.
-    deadline: Option<Instant>,
-    /// Taken when it is set on the connection.
-    idle: Option<Option<Duration>>,
+    timeouts: Timeouts,
+    /// When the wait for the greeting began. A push client writes its advertisement before that.
+    first_read: Option<Instant>,
+    /// What the connection is set to, once it is.
+    armed: Option<Option<Duration>>,
 }
 
-impl<C: Connection + ?Sized> Timed<'_, C> {
-    fn arm(&mut self) -> io::Result<&mut C> {
-        if !self.greeted.get() {
-            match self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())) {
-                Some(Duration::ZERO) => return Err(io::ErrorKind::TimedOut.into()),
-                left => self.connection.set_timeout(left)?,
-            }
-        } else if let Some(idle) = self.idle.take() {
-            self.connection.set_timeout(idle)?;
+impl<'a, C: Connection + ?Sized> Timed<'a, C> {
+    fn new(connection: &'a mut C, greeted: &'a Cell<bool>, timeouts: Timeouts) -> Self {
+        Self { connection, greeted, timeouts, first_read: None, armed: None }
+    }
+
+    fn arm(&mut self, timeout: Option<Duration>) -> io::Result<&mut C> {
+        if self.armed != Some(timeout) {
+            self.connection.set_timeout(timeout)?;
+            self.armed = Some(timeout);
         }
         Ok(self.connection)
     }
@@ -120,17 +120,24 @@ impl<C: Connection + ?Sized> Timed<'_, C> {
 
 impl<C: Connection + ?Sized> Read for Timed<'_, C> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.arm()?.read(buffer)
+        if self.greeted.get() {
+            return self.arm(self.timeouts.idle)?.read(buffer);
+        }
+        let waited = self.first_read.get_or_insert_with(Instant::now).elapsed();
+        match self.timeouts.handshake.map(|timeout| timeout.saturating_sub(waited)) {
+            Some(Duration::ZERO) => Err(io::ErrorKind::TimedOut.into()),
+            left => self.arm(left)?.read(buffer),
+        }
     }
 }
 
 impl<C: Connection + ?Sized> Write for Timed<'_, C> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.arm()?.write(bytes)
+        self.arm(self.timeouts.idle)?.write(bytes)
     }
 
     fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.arm()?.write_vectored(slices)
+        self.arm(self.timeouts.idle)?.write_vectored(slices)
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -13,9 +13,9 @@ use super::encoding::{decode, encode};
 use super::error::{Result, S3Error};
 use super::names::{Bindings, Move, Table};
 use super::state::{Head, Permit, State};
-use crate::durable::lock;
 use crate::error::Malformed;
 use crate::format::HashFn;
+use crate::host::lock;
 use crate::segment::FileId;
 
 pub(super) struct Catalog {

@@ -9,9 +9,9 @@ use hashbrown::HashMap;
 use super::bucket::{Bucket, Object, Piece, Task, in_flight};
 use super::cache::Cache;
 use super::error::{Result, S3Error};
-use crate::durable::lock;
 use crate::error::Malformed;
 use crate::format::{HashFn, Multihash};
+use crate::host::lock;
 use crate::segment::index::{Layout, Listing, Probe};
 use crate::segment::{FileId, Location};
 

@@ -42,9 +42,10 @@ pub use bucket::Bucket;
 pub use error::S3Error;
 pub use object_store;
 
-use crate::durable::{Collected, Durable, Gc, Moved, lock};
+use crate::durable::{Collected, Durable, Gc, Moved};
 use crate::error::{Error, PeerText};
 use crate::format::{Block, Formats, HashFn, Multihash, Name, Selection};
+use crate::host::lock;
 use crate::segment::{self, FileId, Leases};
 use crate::store::{self, Lease, Mark, Store, StoreResult, Swap, Swapped};
 use catalog::Catalog;

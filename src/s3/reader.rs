@@ -11,7 +11,7 @@ use bytes::Bytes;
 use super::bucket::{Bucket, Object, Piece};
 use super::cache::Cache;
 use super::error::{Result, S3Error};
-use crate::durable::lock;
+use crate::host::lock;
 use crate::segment::{FileId, Location, Span, spans};
 
 pub(super) struct Reader {

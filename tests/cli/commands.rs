@@ -139,6 +139,23 @@ fn a_flipped_byte_is_named_and_repair_moves_only_its_block() {
 }
 
 #[test]
+fn a_repair_says_what_it_did_not_check_and_does_not_suggest_force() {
+    let world = World::new();
+    world.commit("a", "day/1", leaf(&world.memory, "old"));
+    world.ok("a push backup");
+    world.commit("a", "day/1", leaf(&world.memory, "new"));
+    world.commit("a", "day/2", leaf(&world.memory, "other"));
+    let said = world.command("a pull backup day/* --repair").output().unwrap().stderr;
+    let said = String::from_utf8(said).unwrap();
+    assert!(
+        said.contains("such as day/2")
+            && said.contains("only as far as")
+            && !said.contains("--force"),
+        "{said}"
+    );
+}
+
+#[test]
 fn a_thin_export_carries_a_change_offline() {
     let mut world = World::new();
     let mut tree = world.tree(5, 100);
@@ -181,6 +198,9 @@ fn wrong_usage_exits_with_two_and_json_is_one_document_on_failure_too() {
         "serve --listen unix:",
         "bind QmPLPpnptHc1DMhJAWNYMTqBTqqRQNy5WsY7F9pZgsBfMT x",
         "serve",
+        "gc --grace 30",
+        "snapshot . --name QmPLPpnptHc1DMhJAWNYMTqBTqqRQNy5WsY7F9pZgsBfMT",
+        "import QmPLPpnptHc1DMhJAWNYMTqBTqqRQNy5WsY7F9pZgsBfMT.car --commit",
         "serve --stdio --allow force",
     ] {
         world.fails(&format!("s {line}"), 2, "error:");

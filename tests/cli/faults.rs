@@ -101,6 +101,29 @@ fn faults_behind_ssh() {
 }
 
 #[test]
+fn an_absent_store_is_not_found_however_it_is_reached() {
+    let world = World::new();
+    for remote in ["typo", "host:typo"] {
+        let document =
+            fails(&mut over_fake_ssh(&world, "", &format!("s pull {remote} --json")), 1, "");
+        assert!(document.contains(r#""code":"NOT_FOUND""#), "{document}");
+    }
+}
+
+#[test]
+fn the_far_end_of_ssh_waits_as_long_and_takes_as_large_a_block_as_this_end() {
+    let world = World::new();
+    world.commit("a", "main", world.memory.add(dagsync::Codec::RAW, vec![1; 65 << 20]));
+    std::os::unix::fs::symlink(BIN, world.path("in-home")).unwrap();
+    for (timeout, passed_on) in [("0", "0s"), ("1m", "600s"), ("2h", "7200s")] {
+        let line = format!("a push host:b --remote-bin ~/in-home --timeout {timeout}");
+        succeeds(&mut over_fake_ssh(&world, r#"echo "$@" > line"#, &line));
+        let line = fs::read_to_string(world.path("line")).unwrap();
+        assert!(line.contains(&format!("--idle-timeout {passed_on} ")), "{line}");
+    }
+}
+
+#[test]
 fn a_cut_behind_ssh_is_reported_as_a_cut() {
     let mut world = World::new();
     let tree = world.tree(10, 10_000);

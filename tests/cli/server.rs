@@ -67,6 +67,13 @@ fn a_signal_stops_a_server_in_mid_session_and_frees_its_socket() {
     let mut server = world.serve("hub serve --listen unix:socket");
     fs::remove_file(world.path("socket")).unwrap();
     stop(&mut server, "TERM", &world);
+
+    // One that stops leaves the socket of its successor alone.
+    let mut server = world.serve("hub serve --listen unix:socket");
+    fs::remove_file(world.path("socket")).unwrap();
+    let _successor = world.serve("hub serve --listen unix:socket");
+    stop(&mut server, "TERM", &world);
+    world.ok("a refs unix:socket");
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod common;
 mod damage;
 mod format;
 mod gc;
+mod reads;
 mod writers;
 
 use std::path::{Path, PathBuf};

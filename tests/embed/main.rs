@@ -12,4 +12,6 @@ mod disk;
 mod executors;
 mod heap;
 mod slow;
+mod spread;
+mod timeouts;
 mod trace;

@@ -26,6 +26,22 @@ fn ls_shows_modes_sizes_and_inert_names() {
 }
 
 #[test]
+fn listings_keep_every_script_and_escape_what_would_reorder_a_line() {
+    let scene = Scene::new();
+    let (text, long) = ("हिन्दी-cafe\u{301}", "x/".repeat(400));
+    std::os::unix::fs::symlink(&long, scene.at("src").join(text)).unwrap();
+    scene.dagsync(&format!("snapshot src --name main -m {text}"));
+    assert_eq!(scene.dagsync("ls main"), format!("0777\t-\t{text} -> {long}\n"));
+    assert!(scene.dagsync("log main").ends_with(&format!("\t{text}\n")));
+
+    let bound = scene.dagsync("bind a\u{202e}b main");
+    for listing in [bound, scene.dagsync("refs"), scene.dagsync("reflog")] {
+        assert!(listing.contains(r"a\u{202e}b") && !listing.contains('\u{202e}'), "{listing}");
+    }
+    assert!(scene.json("refs")["refs"]["a\u{202e}b"].is_string());
+}
+
+#[test]
 fn the_store_is_never_snapshotted() {
     let scene = Scene::new();
     scene.write("src/file", "content");
@@ -100,5 +116,11 @@ fn an_ordinary_user_is_stopped_by_what_they_cannot_read_and_not_by_modes_they_re
     stdout(run("snapshot src --name main"));
     stdout(run("restore main out"));
     assert_eq!(["out", "out/sub", "out/sub/secret"].map(|p| scene.mode(p)), [0o755, 0o555, 0o555]);
-    ["src/sub", "out/sub"].into_iter().for_each(|path| scene.chmod(path, 0o755));
+
+    // Under root, this directory is somebody else's, and so keeps its mode.
+    scene.mkdir("volume");
+    scene.chmod("volume", 0o777);
+    stdout(run("restore main volume"));
+    assert_eq!(scene.read("volume/sub/secret"), b"content");
+    ["src/sub", "out/sub", "volume/sub"].into_iter().for_each(|path| scene.chmod(path, 0o755));
 }

@@ -95,3 +95,16 @@ fn losing_the_local_store_erases_no_backup() {
     }
     assert_eq!(scene.dagsync("--store vault/backup refs").lines().count(), 2);
 }
+
+#[test]
+fn pruning_passes_no_other_name_to_a_shell() {
+    let scene = machines();
+    scene.write("home/Documents/file", "");
+    for day in 1..=31 {
+        scene
+            .dagsync(&format!("--store vault/backup snapshot src --name nightly/2026-01-{day:02}"));
+    }
+    scene.dagsync("--store vault/backup snapshot src --name nightly/0;false");
+    stdout(run(&scene, "home", "2026-02-01", recipe("prune()")));
+    assert_eq!(scene.dagsync("--store vault/backup refs").lines().count(), 31);
+}

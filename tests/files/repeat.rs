@@ -188,10 +188,23 @@ fn restoring_an_old_revision_or_a_part_does_not_stand_for_the_name() {
 }
 
 #[test]
-fn a_bare_tree_that_was_restored_can_be_followed_by_a_revision() {
+fn a_bare_tree_that_was_restored_stays_in_the_history_of_the_revision_after_it() {
     let scene = Scene::new();
-    scene.store.set(&name("bare"), scene.snapshot().tree);
+    let bare = scene.snapshot().tree;
+    scene.store.set(&name("bare"), bare);
     scene.restore(name("bare"), "/", "out").unwrap();
     scene.write("out/file", "new");
     assert_eq!(scene.try_snapshot("out", "bare").unwrap().change.status, Status::Forced);
+    let log =
+        blocking::local(job::log(name("bare").into(), 9, Config::default()), &scene.store).unwrap();
+    assert_eq!((log.len(), log[1].1.root), (2, bare));
+}
+
+#[test]
+fn a_snapshot_with_nothing_to_read_can_be_cancelled() {
+    let scene = Scene::new();
+    let options = scene.options("src", "main");
+    let error = files::snapshot_with(&scene.store, &options, |_| std::ops::ControlFlow::Break(()));
+    assert!(matches!(error, Err(Error::Dag(dagsync::Error::Cancelled))));
+    assert_eq!(scene.store.target(&name("main")), None);
 }

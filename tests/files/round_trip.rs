@@ -108,6 +108,12 @@ fn a_restore_never_opens_up_an_existing_directory() {
         scene.restore(name("main"), "/", "out").unwrap();
         assert_eq!(scene.mode("out"), after);
     }
+    // A lone file says nothing about the directory that it goes into.
+    scene.write("src/file", "");
+    scene.snapshot();
+    scene.chmod("out", 0o775);
+    scene.restore(name("main"), "/file", "out").unwrap();
+    assert_eq!(scene.mode("out"), 0o775);
 }
 
 #[test]
@@ -266,6 +272,30 @@ fn a_pipe_that_replaces_a_file_fails_the_snapshot_and_does_not_hang_it() {
         stdout(scene.command("mkfifo").arg("src/z/file").output().unwrap());
     });
     assert!(matches!(done, Err(Error::Read(path, _)) if path.ends_with("z/file")));
+}
+
+#[test]
+fn a_symlink_that_replaces_a_directory_is_not_followed() {
+    let scene = Scene::new();
+    scene.write("src/z/deeper/file", "public");
+    scene.write("outside/deeper/file", "secret");
+    let done = snapshot_while(&scene, || {
+        fs::remove_dir_all(scene.at("src/z")).unwrap();
+        std::os::unix::fs::symlink("../outside", scene.at("src/z")).unwrap();
+    });
+    assert!(matches!(done, Err(Error::Read(path, _)) if path.ends_with("z/deeper/file")));
+}
+
+#[test]
+fn a_path_that_a_restore_could_not_write_fails_the_snapshot() {
+    let scene = Scene::new();
+    let dig =
+        "cd src; name=$(printf %0200d 0); for i in $(seq 21); do mkdir $name; cd -P $name; done; :";
+    scene.command("sh").args(["-c", dig]).output().unwrap();
+    let error = scene.try_snapshot("src", "main").unwrap_err();
+    assert!(
+        matches!(error, Error::Read(_, cause) if cause.kind() == std::io::ErrorKind::InvalidFilename)
+    );
 }
 
 #[test]

@@ -81,3 +81,14 @@ fn a_history_of_one_push_is_read_in_few_requests() {
     assert!(spent(&mock, "history").0 <= 100);
     assert_eq!(copy.len(), origin.len());
 }
+
+#[test]
+fn a_snapshot_of_an_unchanged_directory_uploads_nothing() {
+    let (mock, dir) = (Mock::default(), tempfile::tempdir().unwrap());
+    std::fs::create_dir_all(dir.path().join("a/b/c")).unwrap();
+    let options = dagsync::files::Snapshot::new(dir.path(), name("main"));
+    for _ in 0..2 {
+        dagsync::files::snapshot(&mock.process(), &options).unwrap();
+        assert_eq!(mock.objects(".car").len(), 1);
+    }
+}

@@ -25,6 +25,10 @@ impl Failure {
         Self { code: "USAGE", ..Self::new(message) }
     }
 
+    pub(crate) fn not_found(self) -> Self {
+        Self { code: Code::NotFound.as_str(), ..self }
+    }
+
     /// Says what the failure is about.
     pub(crate) fn about(self, subject: impl Display) -> Self {
         Self { message: format!("{subject}: {}", self.message), ..self }
@@ -71,9 +75,8 @@ impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
         let failure = Self { message: error.to_string(), code: Code::Internal.as_str() };
         match error.downcast_ref() {
-            Some(DiskError::NotAStore(_)) => {
-                let failure = Self { code: Code::NotFound.as_str(), ..failure };
-                failure.hint("check the path, or create one with `dagsync init`")
+            _ if crate::stores::is_absent(&error) => {
+                failure.not_found().hint("check the path, or create one with `dagsync init`")
             }
             Some(DiskError::LostCatalog(_)) => {
                 failure.hint("each data/*.car in it can be imported into a new store")
@@ -82,10 +85,10 @@ impl From<StoreError> for Failure {
             Some(DiskError::Io { cause, .. })
                 if cause.kind() == std::io::ErrorKind::StorageFull =>
             {
-                failure.hint("`dagsync gc --now` frees what unfinished transfers left")
+                failure.hint("`dagsync --store STORE gc --now` frees what unfinished transfers left there, and empties its reflog")
             }
             Some(DiskError::Busy(_)) => failure.hint("try again when it is idle"),
-            Some(DiskError::BadIndex(..)) => failure.hint("`dagsync verify --reindex` rebuilds it"),
+            Some(DiskError::BadIndex(..)) => failure.hint("`dagsync --store STORE verify --reindex` rebuilds it"),
             Some(DiskError::NewerFormat(..)) => failure.hint("upgrade dagsync"),
             _ => failure,
         }

@@ -1,27 +1,24 @@
 //! Reaching a remote, running one session with it, and telling whose fault a failure is.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
 use std::ops::ControlFlow;
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
-use std::sync::mpsc::{self, Receiver};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use dagsync::error::{Corrupt, NotFound, PeerText};
+use dagsync::error::NotFound;
 use dagsync::net::{self, Connection, Timeouts};
 use dagsync::wire::Op;
 use dagsync::{Error, HashFn, Policy, Report, Session, Stage, Store, blocking};
 
-use crate::args;
 use crate::failure::{Doing, Failure};
-use crate::remote::{Remote, Ssh};
+use crate::remote::Remote;
 use crate::stores::Location;
-use crate::ui::{Ui, quoted};
+use crate::ui::Ui;
+use crate::{args, ssh};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -51,8 +48,7 @@ pub(crate) enum Access {
 enum Far {
     Elsewhere,
     Thread(JoinHandle<Result<Report, Error>>),
-    /// ssh, and the last line that it has printed once it has closed stderr.
-    Ssh(Child, Receiver<String>),
+    Ssh(ssh::Process),
 }
 
 impl LinkArgs {
@@ -88,7 +84,8 @@ impl LinkArgs {
                 // ssh may be waiting for a passphrase.
                 timeouts.handshake = timeouts.idle;
                 let (near, far) = UnixStream::pair().doing("open a socket pair")?;
-                (Box::new(near), self.spawn_ssh(ssh, access, far)?)
+                let command = ssh.serve_command(&self.remote_bin, access, self.timeout);
+                (Box::new(near), Far::Ssh(ssh.spawn(&command, far)?))
             }
         };
         if let Some(dir) = &self.record {
@@ -106,35 +103,6 @@ impl LinkArgs {
         });
         drop((bar, connection));
         far.settle(remote, access, outcome)
-    }
-
-    fn spawn_ssh(&self, ssh: &Ssh, access: Access, socket: UnixStream) -> Result<Far, Failure> {
-        let program = std::env::var("DAGSYNC_SSH").ok().filter(|text| !text.trim().is_empty());
-        let words =
-            shlex::split(program.as_deref().unwrap_or("ssh")).filter(|words| !words.is_empty());
-        let words = words.ok_or_else(|| Failure::usage("$DAGSYNC_SSH is not a valid command"))?;
-
-        let path =
-            if ssh.path.starts_with('-') { format!("./{}", ssh.path) } else { ssh.path.clone() };
-        let mut serve =
-            format!("{} --store {} --quiet serve --stdio", quoted(&self.remote_bin), quoted(path));
-        if let Access::Write(hash) = access {
-            serve += &format!(" --allow push,force,delete --hash {hash}");
-        }
-        let mut command = Command::new(&words[0]);
-        command
-            .args(&words[1..])
-            .args(ssh.port.iter().flat_map(|port| ["-p".into(), port.to_string()]));
-        command.args(["--", &ssh.destination, &serve]);
-        let spawn = || {
-            command.stdin(OwnedFd::from(socket.try_clone()?)).stdout(OwnedFd::from(socket));
-            command.stderr(Stdio::piped()).spawn()
-        };
-        let mut child = { spawn }().doing(format_args!("run {:?}", words[0]))?;
-
-        let (stderr, (last_words, heard)) = (child.stderr.take(), mpsc::channel());
-        thread::spawn(move || last_words.send(stderr.map(last_line).unwrap_or_default()));
-        Ok(Far::Ssh(child, heard))
     }
 }
 
@@ -171,18 +139,6 @@ fn serve_locally(location: &Location, access: Access, socket: UnixStream) -> Res
     }))
 }
 
-/// The last line that says something, however much is printed.
-fn last_line(stderr: impl Read) -> String {
-    let (mut stderr, mut last, mut line) = (BufReader::new(stderr), String::new(), Vec::new());
-    while stderr.by_ref().take(4096).read_until(b'\n', &mut line).is_ok_and(|len| len > 0) {
-        if !line.trim_ascii().is_empty() {
-            last = String::from_utf8_lossy(line.trim_ascii()).into();
-        }
-        line.clear();
-    }
-    last
-}
-
 impl Far {
     /// Waits for the other end, which may know more about a failure than the stream carried.
     fn settle(
@@ -202,9 +158,9 @@ impl Far {
                     (Err(error), _) => error,
                 }
             }
-            (Self::Ssh(child, heard), outcome) => match (reap(child), outcome) {
+            (Self::Ssh(mut process), outcome) => match (process.reap(), outcome) {
                 (_, Ok(report)) => return Ok(report),
-                (status, Err(error)) => match ssh_failure(&error, status, &heard, access) {
+                (status, Err(error)) => match process.explain(&error, status, access) {
                     Some(failure) => return Err(failure.about(remote)),
                     None => error,
                 },
@@ -229,53 +185,7 @@ impl Far {
     }
 }
 
-const RESUME: &str = "run the command again to resume";
-
-/// What ssh's status and last words say about `error`, if they say more than it does.
-fn ssh_failure(
-    error: &Error,
-    status: Option<i32>,
-    heard: &Receiver<String>,
-    access: Access,
-) -> Option<Failure> {
-    let failure = Failure::from(error.clone());
-    let greeted = match error {
-        Error::Corrupt(Corrupt::Greeting(_)) => {
-            return Some(failure.hint("the login shell there must print nothing to stdout"));
-        }
-        Error::Cut { stage, .. } => *stage != Stage::Handshake,
-        Error::Peer { .. } => true,
-        _ => return None,
-    };
-    if status == Some(127) {
-        let absent = "dagsync is not installed there, or is not on the PATH that ssh gives";
-        return Some(Failure::new(absent).hint("name it with --remote-bin"));
-    }
-    let said =
-        heard.recv_timeout(Duration::from_millis(500)).ok().filter(|said| !said.is_empty())?;
-    let cause =
-        PeerText::new(said.strip_prefix("error: ").or((status == Some(255)).then_some(&said))?);
-    Some(match access {
-        _ if greeted && error.is_retryable() => failure.reworded(cause).hint(RESUME),
-        _ if greeted => failure.reworded(cause),
-        Access::Preview(_) if cause.as_str().starts_with("there is no store") => Failure::new(
-            "there is no store there yet, so a real push would create it with every selected name",
-        ),
-        _ => Failure::new(cause),
-    })
-}
-
-/// Gives ssh a moment to exit now that its stream is closed, and returns its status.
-fn reap(mut child: Child) -> Option<i32> {
-    let start = Instant::now();
-    while start.elapsed() < Duration::from_secs(5) {
-        match child.try_wait() {
-            Ok(None) => thread::sleep((start.elapsed() / 4).max(Duration::from_micros(200))),
-            exited => return exited.ok()??.code(),
-        }
-    }
-    child.kill().and_then(|()| child.wait()).ok()?.code()
-}
+pub(crate) const RESUME: &str = "run the command again to resume";
 
 /// A connection whose two directions are copied to files.
 struct Recorded {

@@ -7,6 +7,7 @@ mod commands;
 mod failure;
 mod link;
 mod remote;
+mod ssh;
 mod stdio;
 mod stores;
 mod tuning;
@@ -26,6 +27,16 @@ use ui::Ui;
 struct Context {
     store: Location,
     ui: Ui,
+}
+
+impl Context {
+    /// The start of a suggested command that works on the same store.
+    fn program(&self) -> String {
+        match self.store.to_string() {
+            store if store == args::DEFAULT_STORE => "dagsync".into(),
+            store => format!("dagsync --store {}", ui::quoted(store)),
+        }
+    }
 }
 
 /// How a command ends when it has printed its result.

@@ -49,10 +49,7 @@ impl Remote {
             Some(("ssh", rest)) => {
                 let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
                 let (destination, port) = split_host(authority);
-                let path = path
-                    .strip_prefix("/~")
-                    .filter(|rest| rest.starts_with('/'))
-                    .map_or(path, |_| &path[1..]);
+                let path = if path.starts_with("/~") { &path[1..] } else { path };
                 Ssh::new(destination, port.map(parse_port).transpose()?, path)
             }
             Some(_) => Location::parse(spelled).map(Self::Store),
@@ -81,6 +78,9 @@ impl Ssh {
         // The path is quoted, so no shell expands a tilde. But ssh starts in the home directory.
         match path.strip_prefix("~/").unwrap_or(path) {
             "" | "~" => Err("an ssh remote needs the path of a store".into()),
+            _ if path.starts_with('~') && !path.starts_with("~/") => {
+                Err("~USER is not expanded, so give the full path".into())
+            }
             path => Ok(Remote::Ssh(Self { destination, port, path: path.into() })),
         }
     }
@@ -162,6 +162,8 @@ mod tests {
             "",
             "host:",
             "host:4000",
+            "host:~bob/store",
+            "ssh://host/~bob/store",
             "tcp://host",
             "http://x/y",
             "ssh://h:x/p",

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, IoSlice, Read, Write};
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
@@ -98,4 +99,9 @@ impl Connection for Stdio {
     fn close_write(&mut self) -> io::Result<()> {
         Ok(())
     }
+}
+
+/// Opens a file to read, or stdin for `-`.
+pub(crate) fn input(path: &Path) -> io::Result<File> {
+    if path.as_os_str() == "-" { unbuffered(io::stdin()) } else { File::open(path) }
 }

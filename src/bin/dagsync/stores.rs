@@ -11,8 +11,8 @@ use dagsync::durable::Durable;
 use dagsync::s3::{Bucket, S3Error, S3Store};
 use dagsync::store::{Lease, Mark};
 use dagsync::{
-    Block, Bytes, Cid, HashFn, MemoryStore, Multihash, Name, Selection, Store, StoreResult, Swap,
-    Swapped,
+    Block, Bytes, Cid, HashFn, MemoryStore, Multihash, Name, Selection, Store, StoreError,
+    StoreResult, Swap, Swapped,
 };
 
 /// A store that this process opens itself.
@@ -55,9 +55,7 @@ impl Location {
     /// `None` if there is no store there.
     pub(crate) fn find(&self) -> StoreResult<Option<Box<dyn Durable>>> {
         match self.open() {
-            Err(error) if matches!(error.downcast_ref(), Some(DiskError::NotAStore(_))) => Ok(None),
-            #[cfg(feature = "s3")]
-            Err(error) if matches!(error.downcast_ref(), Some(S3Error::NoStore(_))) => Ok(None),
+            Err(error) if is_absent(&error) => Ok(None),
             opened => opened.map(Some),
         }
     }
@@ -77,6 +75,15 @@ impl Location {
             self.find()?.map_or_else(OnceLock::new, |store| OnceLock::from((store, Lease::none())));
         Ok(Deferred { location: self.clone(), store, stand_in: MemoryStore::with_hash(hash) })
     }
+}
+
+/// Whether opening a store failed because there is none.
+pub(crate) fn is_absent(error: &StoreError) -> bool {
+    #[cfg(feature = "s3")]
+    if let Some(S3Error::NoStore(_)) = error.downcast_ref() {
+        return true;
+    }
+    matches!(error.downcast_ref(), Some(DiskError::NotAStore(_)))
 }
 
 impl fmt::Display for Location {

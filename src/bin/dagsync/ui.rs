@@ -5,6 +5,7 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::ops::ControlFlow;
 use std::time::Duration;
 
+use dagsync::error::Escaped;
 use dagsync::{Change, Conflict, Progress, Stage, Status};
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
@@ -102,14 +103,18 @@ impl Ui {
     }
 }
 
-/// The text with every control character spelled out, in a way that also keeps JSON valid.
+/// Like [`Escaped`], in a spelling that also keeps JSON valid.
 pub(crate) fn inert(text: impl Display) -> String {
     let text = text.to_string();
-    if !text.contains(char::is_control) {
+    if !text.contains(Escaped::escapes) {
         return text;
     }
     text.chars().fold(String::new(), |mut inert, c| {
-        _ = if c.is_control() { write!(inert, "\\u{:04x}", c as u32) } else { inert.write_char(c) };
+        _ = if Escaped::escapes(c) {
+            write!(inert, "\\u{:04x}", c as u32)
+        } else {
+            inert.write_char(c)
+        };
         inert
     })
 }
@@ -127,6 +132,11 @@ pub(crate) fn count(n: u64, noun: &str) -> String {
 /// "12 blocks (3.00 MiB)".
 pub(crate) fn amount(blocks: u64, bytes: u64) -> String {
     format!("{} ({})", count(blocks, "block"), HumanBytes(bytes))
+}
+
+/// The present, in Unix seconds.
+pub(crate) fn now() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
 }
 
 /// Unix seconds, in UTC.
@@ -184,6 +194,6 @@ pub(crate) fn write_changes<'a>(
         let target = if *status == Status::Deleted { old } else { new };
         let target =
             target.filter(|_| status.is_ok()).map(|cid| format!("  {cid}")).unwrap_or_default();
-        writeln!(out, "{:<12}  {name}{target}", status_word(*status))
+        writeln!(out, "{:<12}  {}{target}", status_word(*status), Escaped(name.as_str()))
     })
 }

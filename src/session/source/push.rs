@@ -15,6 +15,8 @@ use crate::wire::{Capability, Message, Op, Refs, Verdict, Want};
 
 pub(in crate::session) async fn push(peer: &mut Peer, options: Push) -> Result<Report, Error> {
     peer.connect(Op::Push).await?;
+    // The store may keep us waiting for longer than a server waits for `hello`.
+    peer.port.drained().await;
     let mut dag = peer.begin().await?;
     let refs = selected(&dag, &options).await?;
     let force: Vec<_> = refs.keys().filter(|name| options.force.matches(name)).cloned().collect();

@@ -90,5 +90,6 @@ fn config(rng: &mut Rng) -> Config {
     let mut config = Config::default();
     config.capabilities = Capability::ALL.iter().copied().filter(|_| rng.u8(..8) > 0).collect();
     config.limits.window = rng.choice([64, 4 << 10, 16 << 20, 16 << 20]).unwrap();
+    config.limits.read = rng.choice([1, 1 << 10, 512 << 10]).unwrap();
     config
 }

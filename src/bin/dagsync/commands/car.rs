@@ -2,11 +2,9 @@
 
 use std::fs::{self, File};
 use std::io::{self, IsTerminal};
-use std::ops::ControlFlow;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
-use std::sync::atomic::Ordering;
-use std::time::SystemTime;
+use std::sync::atomic::AtomicBool;
 
 use dagsync::blocking::{self, Duplex};
 use dagsync::job::{self, Commit};
@@ -14,7 +12,7 @@ use dagsync::{Conflict, Error, Name, Path, Progress, Status, Target};
 use serde_json::json;
 
 use crate::failure::{Doing, Failure};
-use crate::stdio::unbuffered;
+use crate::stdio::{self, unbuffered};
 use crate::{Context, Exit, Outcome, args, tuning, ui};
 
 #[derive(clap::Args)]
@@ -37,21 +35,19 @@ pub(crate) struct Import {
 
 impl Import {
     pub(crate) fn run(self, context: &Context) -> Outcome {
-        let stem = || self.file.file_stem()?.to_str()?.parse().ok();
+        // A name that reads as a CID is harmless only while it stands for that CID.
+        let stem = || match self.file.file_stem()?.to_str()? {
+            stem if self.commit => args::new_name(stem).ok(),
+            stem => stem.parse().ok(),
+        };
         let name = self.name.clone().or_else(stem);
         let mut options = job::Import::new(name.ok_or_else(|| {
             Failure::usage("the file's stem is not a valid name, so give --name")
         })?);
-        let time = SystemTime::UNIX_EPOCH.elapsed().ok().map(|since| since.as_secs());
-        options.commit = self.commit.then_some(Commit { msg: self.message, time });
+        options.commit = self.commit.then_some(Commit { msg: self.message, time: Some(ui::now()) });
         (options.force, options.config) = (self.force, tuning::config());
 
-        let file = if self.file.as_os_str() == "-" {
-            unbuffered(io::stdin())
-        } else {
-            File::open(&self.file)
-        };
-        let file = file.doing(format_args!("open {:?}", self.file))?;
+        let file = stdio::input(&self.file).doing(format_args!("open {:?}", self.file))?;
         let total = file
             .metadata()
             .ok()
@@ -120,7 +116,7 @@ impl Export {
         let writing = format!("write {path:?}");
         let path = path.canonicalize().unwrap_or(path);
         let exported = if fs::metadata(&path).is_ok_and(|metadata| !metadata.is_file()) {
-            export(context, options, &File::create(&path).doing(&writing)?, || false)
+            export(context, options, &File::create(&path).doing(&writing)?, &false.into())
         } else {
             // The file takes its name only once it is whole, and a signal still cleans up.
             let stopped = super::stop_flag()?;
@@ -131,8 +127,7 @@ impl Export {
             let partial = tempfile::Builder::new()
                 .make_in(path.parent().unwrap_or(&path), create)
                 .doing(&writing)?;
-            let exported =
-                export(context, options, partial.as_file(), || stopped.load(Ordering::Relaxed));
+            let exported = export(context, options, partial.as_file(), &stopped);
             if exported.is_ok() {
                 partial
                     .as_file()
@@ -172,7 +167,7 @@ fn to_stdout(context: &Context, options: job::Export) -> Outcome {
             .downcast_ref::<io::Error>()
             .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
     };
-    match export(context, options, &unbuffered(io::stdout()).doing("use stdout")?, || false) {
+    match export(context, options, &unbuffered(io::stdout()).doing("use stdout")?, &false.into()) {
         Err(Error::Cut { cause: Some(cause), .. }) if closed(&cause) => Ok(Exit::Done),
         exported => {
             exported.map(|_| Exit::Done).map_err(|error| explain(error, "write the output"))
@@ -184,10 +179,13 @@ fn export(
     context: &Context,
     options: job::Export,
     file: &File,
-    stopped: impl Fn() -> bool,
+    stopped: &AtomicBool,
 ) -> Result<Progress, Error> {
     let (store, mut bar) = (context.store.open()?, context.ui.progress(None));
-    let on_progress = |progress: &_| if stopped() { ControlFlow::Break(()) } else { bar(progress) };
+    let on_progress = |progress: &_| {
+        super::go_on(stopped)?;
+        bar(progress)
+    };
     blocking::run_with(&mut job::export(options), Duplex(io::empty(), file), &store, on_progress)
 }
 

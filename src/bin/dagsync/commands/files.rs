@@ -3,10 +3,9 @@
 use std::io::{self, Write};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
-use std::sync::atomic::Ordering;
 use std::thread;
 
-use dagsync::error::PeerText;
+use dagsync::error::Escaped;
 use dagsync::files::{self, Entry, EntryKind, Exclude, Notice, Tally};
 use dagsync::{HashFn, Name, Path, Target};
 use indicatif::HumanBytes;
@@ -22,7 +21,7 @@ pub(crate) struct Snapshot {
     /// The directory to store
     dir: PathBuf,
     /// The name that gets the new revision
-    #[arg(long)]
+    #[arg(long, value_parser = args::new_name)]
     name: Name,
     /// Describe the revision
     #[arg(long, short, value_name = "TEXT")]
@@ -36,7 +35,7 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
-    pub(crate) fn run(self, Context { store, ui }: &Context) -> Outcome {
+    pub(crate) fn run(self, context @ Context { store, ui }: &Context) -> Outcome {
         let mut options = files::Snapshot::new(self.dir, self.name);
         options.exclude = Exclude::new(&self.exclude).map_err(Failure::usage)?;
         (options.message, options.force) = (self.message, self.force);
@@ -52,7 +51,7 @@ impl Snapshot {
         start_threads()?;
         let done = match files::snapshot_with(&store, &options, progress(ui)?) {
             Err(why @ (files::Error::Moved(_) | files::Error::Unrelated(_))) => {
-                return refuse(ui, &options.name, &why);
+                return refuse(context, &options.name, &why);
             }
             done => done?,
         };
@@ -74,14 +73,15 @@ impl Snapshot {
     }
 }
 
-fn refuse(ui: &Ui, name: &Name, why: &files::Error) -> Outcome {
+fn refuse(context: &Context, name: &Name, why: &files::Error) -> Outcome {
     let message = format!(
         "{why}, so this snapshot could undo somebody's edits; \
-         get them with `dagsync restore {} NEW_DIR`, or go ahead with --force",
+         get them with `{} restore {} NEW_DIR`, or go ahead with --force",
+        context.program(),
         quoted(name)
     );
     let change = json!({ "name": name.as_str(), "status": "conflict", "conflict": "diverged" });
-    ui.error(&message, json!({ "changes": [change], "message": message }));
+    context.ui.error(&message, json!({ "changes": [change], "message": message }));
     Ok(Exit::Refused)
 }
 
@@ -146,12 +146,13 @@ fn entry_json(Entry { name, kind, mode, mtime, cid, .. }: &Entry) -> Value {
 }
 
 fn write_entry(out: &mut dyn Write, Entry { name, kind, mode, .. }: &Entry) -> io::Result<()> {
-    let name = PeerText::new(&name.to_string_lossy());
+    let name = name.to_string_lossy();
+    let name = Escaped(&name);
     match kind {
         EntryKind::File { size } => writeln!(out, "{mode:04o}\t{size}\t{name}"),
         EntryKind::Directory => writeln!(out, "{mode:04o}\t-\t{name}/"),
         EntryKind::Symlink { target } => {
-            writeln!(out, "{mode:04o}\t-\t{name} -> {}", PeerText::new(&target.to_string_lossy()))
+            writeln!(out, "{mode:04o}\t-\t{name} -> {}", Escaped(&target.to_string_lossy()))
         }
     }
 }
@@ -195,11 +196,7 @@ fn progress(ui: &Ui) -> Result<impl FnMut(Tally) -> ControlFlow<()> + use<>, Fai
             bar.set_position(done.bytes);
             bar.set_message(ui::count(done.files, "file"));
         }
-        if stopped.load(Ordering::Relaxed) {
-            ControlFlow::Break(())
-        } else {
-            ControlFlow::Continue(())
-        }
+        super::go_on(&stopped)
     })
 }
 

@@ -1,6 +1,5 @@
 //! `inspect`.
 
-use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
 
@@ -20,11 +19,7 @@ pub(crate) struct Inspect {
 impl Inspect {
     pub(crate) fn run(self, Context { ui, .. }: &Context) -> Outcome {
         let reading = format!("read {:?}", self.file);
-        let file = if self.file.as_os_str() == "-" {
-            crate::stdio::unbuffered(io::stdin())
-        } else {
-            File::open(&self.file)
-        };
+        let file = crate::stdio::input(&self.file);
         let (file, mut transcript) = (file.doing(&reading)?, Transcript::new(Detail::Sizes));
         let fault = loop {
             let mut piece = Vec::with_capacity(1 << 20);

@@ -9,8 +9,9 @@ mod serve;
 mod sync;
 mod upkeep;
 
+use std::ops::ControlFlow;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::CommandFactory;
 use dagsync::{Change, Conflict, Status};
@@ -140,4 +141,9 @@ fn stop_flag() -> Result<Arc<AtomicBool>, Failure> {
         signal_hook::flag::register(signal, stopped.clone()).doing("handle signals")?;
     }
     Ok(stopped)
+}
+
+/// What a progress callback answers.
+fn go_on(stopped: &AtomicBool) -> ControlFlow<()> {
+    if stopped.load(Ordering::Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
 }

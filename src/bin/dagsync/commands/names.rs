@@ -1,7 +1,7 @@
 //! `refs`, `bind`, `rm`, `log` and `reflog`.
 
 use dagsync::durable::Moved;
-use dagsync::error::PeerText;
+use dagsync::error::Escaped;
 use dagsync::{
     Change, Cid, Config, MemoryStore, Name, Pull, Revision, Session, Target, blocking, job,
 };
@@ -39,7 +39,11 @@ impl Refs {
         let entry = |(name, cid): &(Name, Cid)| (name.to_string(), Value::from(cid.to_string()));
         context.ui.listing(
             || json!({ "refs": names.iter().map(entry).collect::<Value>() }),
-            |out| names.iter().try_for_each(|(name, cid)| writeln!(out, "{cid}\t{name}")),
+            |out| {
+                names
+                    .iter()
+                    .try_for_each(|(name, cid)| writeln!(out, "{cid}\t{}", Escaped(name.as_str())))
+            },
         )?;
         Ok(Exit::Done)
     }
@@ -122,7 +126,7 @@ impl Log {
                         out,
                         "{cid}\t{}\t{}",
                         time.map_or("-".into(), ui::time),
-                        PeerText::new(subject)
+                        Escaped(subject)
                     )
                 })
             },
@@ -147,7 +151,7 @@ impl Reflog {
             |out| {
                 log.iter().try_for_each(|Moved { time, name, old, new, .. }| {
                     let [old, new] = [old, new].map(|cid| text(cid).unwrap_or("-".into()));
-                    writeln!(out, "{}\t{old}\t{new}\t{name}", ui::time(*time))
+                    writeln!(out, "{}\t{old}\t{new}\t{}", ui::time(*time), Escaped(name.as_str()))
                 })
             },
         )?;

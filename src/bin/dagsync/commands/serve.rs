@@ -2,12 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::net::TcpListener;
-use std::ops::ControlFlow;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::Ordering;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 use std::{fs, io, thread};
 
 use dagsync::durable::Durable;
@@ -127,8 +125,15 @@ impl Serve {
             Some(Address::Unix(path)) => {
                 let address = format!("unix:{}", path.display());
                 let listener = bind_unix(path).doing(format_args!("listen on {address}"))?;
+                let identity =
+                    || fs::symlink_metadata(path).map(|file| (file.dev(), file.ino())).ok();
+                // The copy keeps the socket's inode from being used again.
+                let (ours, _held) = (identity(), listener.try_clone());
                 let served = service().and_then(|service| service.listen(listener, &address));
-                _ = fs::remove_file(path);
+                // A successor may have taken the path while the last sessions ended.
+                if identity() == ours {
+                    _ = fs::remove_file(path);
+                }
                 served
             }
             Some(Address::Tcp(address)) => {
@@ -202,13 +207,7 @@ impl Service<'_> {
     fn stdio(self) -> Outcome {
         let stopped = super::stop_flag()?;
         let mut stdio = Stdio::new(stopped.clone()).doing("use stdin and stdout")?;
-        let go_on = |_: &_| {
-            if stopped.load(Ordering::Relaxed) {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
-            }
-        };
+        let go_on = |_: &_| super::go_on(&stopped);
         let served =
             Served::run("stdio".into(), &mut stdio, &self.store, self.policy, &self.limits, go_on);
         drop(stdio);
@@ -222,7 +221,7 @@ fn log(ui: &Ui, Served { peer, duration, progress, outcome, .. }: &Served) {
     if ui.quiet && outcome.is_ok() {
         return;
     }
-    let time = ui::time(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs());
+    let time = ui::time(ui::now());
     let seconds = duration.as_secs_f64();
     let mut names = BTreeMap::new();
     for change in

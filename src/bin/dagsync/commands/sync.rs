@@ -24,7 +24,7 @@ pub(crate) struct Pull {
     /// Fetch only what this path leads to; / is the tree without its history
     #[arg(long, requires = "local_name", value_parser = args::path)]
     path: Option<Path>,
-    /// Hash all that the pulled names reach here, and fetch what is damaged or absent
+    /// Hash all that the remote's targets reach here, and fetch what is damaged or absent
     #[arg(long, conflicts_with = "dry_run")]
     repair: bool,
     #[command(flatten)]
@@ -96,9 +96,11 @@ impl Pull {
         if !common.dry_run {
             store.created()?;
         }
-        if self.repair && common.patterns.is_empty() {
-            let mut unchecked = store.names()?;
-            unchecked.retain(|(name, _)| !report.advertised.contains_key(name));
+        if self.repair && self.local_name.is_none() {
+            let (mut unchecked, selection) = (store.names()?, common.selection());
+            unchecked.retain(|(name, _)| {
+                selection.matches(name) && !report.advertised.contains_key(name)
+            });
             if let Some((name, _)) = unchecked.first() {
                 let count = ui::count(unchecked.len() as u64, "name");
                 context.ui.notice(format_args!(
@@ -108,6 +110,7 @@ impl Pull {
         }
         common.show(&context.ui, "received", &report, start, |change| {
             let why = match change.status {
+                Status::Conflict(_) if self.repair => return "not moved, and checked only as far as the remote's target reaches; `verify` checks the rest".into(),
                 Status::Conflict(Conflict::Ahead) => "this store is ahead of the remote",
                 Status::Conflict(Conflict::Unordered) => {
                     "the two targets differ and are not both revisions"
@@ -173,14 +176,8 @@ impl Common {
     }
 
     fn ways_out(&self, context: &Context, name: &Name) -> String {
-        let store = context.store.to_string();
-        let store = if store == args::DEFAULT_STORE {
-            String::new()
-        } else {
-            format!(" --store {}", quoted(store))
-        };
         let (remote, theirs) = (quoted(&self.remote), quoted(format_args!("{name}.theirs")));
-        let fetch = format!("dagsync{store} pull {remote} {} --as {theirs}", quoted(name));
+        let fetch = format!("{} pull {remote} {} --as {theirs}", context.program(), quoted(name));
         format!("fetch theirs with `{fetch}`, or overwrite with --force")
     }
 

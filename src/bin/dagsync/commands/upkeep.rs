@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use dagsync::disk::DiskStore;
 use dagsync::durable::{self, Collected};
+use dagsync::error::Escaped;
 use dagsync::{Error, HashFn, blocking, job};
 use indicatif::HumanBytes;
 use serde_json::json;
@@ -83,7 +84,7 @@ fn verify(Context { store, ui }: &Context) -> Outcome {
     ui.listing(document, |out| {
         damaged.iter().try_for_each(|cid| writeln!(out, "damaged\t{cid}"))?;
         missing.iter().try_for_each(|cid| writeln!(out, "missing\t{cid}"))?;
-        affected.iter().try_for_each(|name| writeln!(out, "affected\t{name}"))
+        affected.iter().try_for_each(|name| writeln!(out, "affected\t{}", Escaped(name.as_str())))
     })?;
     if !ui.json {
         let bad = ui::count((damaged.len() + missing.len()) as u64, "bad block");
@@ -101,8 +102,16 @@ pub(crate) struct Gc {
     #[arg(long)]
     now: bool,
     /// How long orphans and former targets stay [default: 14d]
-    #[arg(long, value_name = "TIME", conflicts_with = "now", value_parser = args::duration)]
+    #[arg(long, value_name = "TIME", conflicts_with = "now", value_parser = grace)]
     grace: Option<Duration>,
+}
+
+/// Somebody who means 30 days must not get 30 seconds.
+fn grace(text: &str) -> Result<Duration, &'static str> {
+    match text.parse::<u32>() {
+        Ok(1..) => Err("give the time a unit, as in 30d or 12h"),
+        _ => args::duration(text),
+    }
 }
 
 impl Gc {
