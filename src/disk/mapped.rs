@@ -72,13 +72,17 @@ impl Mapped {
     }
 
     /// Brings the entries for `digests` into the cache. The loads in each step are independent,
-    /// so their misses overlap.
-    pub(super) fn warm(&self, digests: &[&[u8]]) {
+    /// so their misses overlap. It leaves the digests that another index may hold.
+    pub(super) fn warm(&self, digests: &mut Vec<&[u8]>) {
         let Some(guide) = self.guide.get().filter(|_| self.map.len() > 1 << 20) else { return };
         let buckets: Vec<_> = digests.iter().map(|digest| guide.places(digest)).collect();
         black_box(buckets.iter().filter_map(|places| guide.tags.get(places.start)).max());
-        let first = |(places, digest): (_, &&[u8])| guide.tagged(places, digest).next();
-        let places: Vec<_> = buckets.into_iter().zip(digests).filter_map(first).collect();
+        let (mut buckets, mut places) = (buckets.into_iter(), Vec::with_capacity(digests.len()));
+        digests.retain(|digest| {
+            let place = buckets.next().and_then(|bucket| guide.tagged(bucket, digest).next());
+            places.extend(place);
+            place.is_none()
+        });
         let entries = self.entries();
         black_box(places.iter().fold(0, |sum, &place| sum ^ entries.touch(place)));
     }

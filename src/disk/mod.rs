@@ -132,14 +132,17 @@ impl DiskStore {
 
     /// Reads a small block that is asked for by itself.
     fn read_lone(&self, location: Location) -> StoreResult<Option<Bytes>> {
-        let mut trail = lock(&self.handle.trail);
+        // The trail is taken out, so that other threads do not wait for this one's disk.
+        let mut trail = std::mem::take(&mut *lock(&self.handle.trail));
         if trail.section(location).is_none() {
             let stretch = trail.next_stretch(location);
             let bytes =
                 self.shared.read_range(stretch.segment, stretch.offset.into()..stretch.end())?;
-            self.shared.view()?.warm(&trail.follow(stretch, bytes));
+            self.shared.view()?.warm(trail.follow(stretch, bytes));
         }
-        Ok(trail.section(location).map(Bytes::copy_from_slice).map(segment::block_of))
+        let block = trail.section(location).map(Bytes::copy_from_slice).map(segment::block_of);
+        *lock(&self.handle.trail) = trail;
+        Ok(block)
     }
 }
 

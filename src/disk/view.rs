@@ -46,10 +46,8 @@ impl View {
     }
 
     /// Makes the coming lookups of `digests` cheaper.
-    pub(super) fn warm(&self, digests: &[&[u8]]) {
-        if digests.len() > 1 {
-            self.indexes.iter().for_each(|index| index.warm(digests));
-        }
+    pub(super) fn warm(&self, mut digests: Vec<&[u8]>) {
+        self.indexes.iter().for_each(|index| index.warm(&mut digests));
     }
 
     /// Yields `items`, and warms the lookups of their digests a batch at a time.
@@ -59,7 +57,9 @@ impl View {
         digest: impl Fn(&T) -> &[u8],
     ) -> impl Iterator<Item = &'a T> {
         items.chunks(128).flat_map(move |batch| {
-            self.warm(&batch.iter().map(&digest).collect::<Vec<_>>());
+            if batch.len() > 1 {
+                self.warm(batch.iter().map(&digest).collect());
+            }
             batch
         })
     }

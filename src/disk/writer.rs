@@ -186,12 +186,10 @@ impl Writer {
         results.ok_or_else(|| self.overtaken())
     }
 
-    /// Leaves readers few indexes to search, and only one for a transfer of many segments.
+    /// Leaves readers few indexes to search.
     fn tidy(&mut self, wrote: bool) {
-        match self.overflowed_at.take() {
-            Some(_) => self.shared.tidy(1),
-            None if wrote => self.shared.tidy(index::FEW),
-            None => {}
+        if self.overflowed_at.take().is_some() || wrote {
+            self.shared.tidy(index::FEW);
         }
     }
 

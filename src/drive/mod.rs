@@ -87,8 +87,10 @@ where
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Faults> {
         let _entered = self.trace.enter();
         for _ in 0..Self::TURN {
-            let overdue =
-                self.machine.unsent() >= Self::FLIGHT || self.deferrals >= Self::MAX_DEFERRALS;
+            // A greeting must be out before a store request that may block for long.
+            let overdue = self.unflushed && self.reported.stage == crate::Stage::Handshake
+                || self.machine.unsent() >= Self::FLIGHT
+                || self.deferrals >= Self::MAX_DEFERRALS;
             let moved = (overdue && self.write(cx)) || self.serve(cx) || self.write(cx);
             // The host hears of progress, and may cancel, before a read that could wait for ever.
             if self.report() || moved || self.read(cx) {

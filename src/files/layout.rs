@@ -6,6 +6,7 @@ use std::io::{self, Read};
 
 use cid::Cid;
 use fastcdc::v2020::{FastCDC, Normalization};
+use rayon::prelude::*;
 
 use super::{DIRECTORY_MODE, FILE_MODE};
 use crate::format::unixfs::{Data, Hamt, Kind};
@@ -169,14 +170,29 @@ impl Builder {
     fn shard(&mut self, entries: &[(u64, &str, &Child)], depth: u32, mode: Option<u32>) -> Child {
         let hamt = Hamt::STANDARD;
         let slot = |hash| hamt.slot(hash, depth).expect("distinct hashes part before they run out");
-        let (mut links, mut occupied) = (Vec::new(), vec![0u8; hamt.fanout() as usize / 8]);
-        for group in entries.chunk_by(|a, b| slot(a.0) == slot(b.0)) {
-            let slot = slot(group[0].0);
+        let link = |builder: &mut Self, group: &[(u64, &str, &Child)]| {
+            let label = hamt.label(slot(group[0].0));
+            match group {
+                [(_, name, child)] => (label + name, **child),
+                _ => (label, builder.shard(group, depth + 1, None)),
+            }
+        };
+        let groups: Vec<_> = entries.chunk_by(|a, b| slot(a.0) == slot(b.0)).collect();
+        let links: Vec<_> = if depth == 0 {
+            let apart = |group: &&[_]| {
+                let mut builder = Self::new(self.hash);
+                (link(&mut builder, group), builder.blocks)
+            };
+            let (links, blocks): (_, Vec<_>) = groups.par_iter().map(apart).unzip();
+            self.blocks.extend(blocks.into_iter().flatten());
+            links
+        } else {
+            groups.iter().map(|group| link(self, group)).collect()
+        };
+
+        let mut occupied = vec![0u8; hamt.fanout() as usize / 8];
+        for slot in groups.iter().map(|group| slot(group[0].0)) {
             occupied[slot as usize / 8] |= 1 << (slot % 8);
-            links.push(match group {
-                [(_, name, child)] => (hamt.label(slot) + name, **child),
-                _ => (hamt.label(slot), self.shard(group, depth + 1, None)),
-            });
         }
         // The bitfield is a big-endian integer with no leading zeros.
         let bitfield: Vec<_> = occupied.into_iter().rev().skip_while(|&byte| byte == 0).collect();

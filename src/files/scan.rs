@@ -94,21 +94,21 @@ impl<'a> Scanner<'a> {
             Err(cause) => return Ok((None, vec![vanished(full, cause)?])),
         };
         let is_dots = |entry: &DirEntry| matches!(entry.file_name().to_bytes(), b"." | b"..");
-        let mut listing = listing.filter(|entry| !entry.as_ref().is_ok_and(is_dots));
+        let listing = listing.filter(|entry| !entry.as_ref().is_ok_and(is_dots));
+        let listing: Result<Vec<_>, _> = listing.collect();
+        let mut listing = listing.map_err(|cause| Error::Read(full.clone(), cause.into()))?;
+        listing.par_sort_unstable_by(|a, b| name_of(a).cmp(name_of(b)));
+        // A name that is replaced during the listing may be listed twice.
+        listing.dedup_by(|a, b| a.file_name() == b.file_name());
 
-        let (mut entries, mut notices) = (Vec::new(), Vec::new());
-        loop {
-            let batch: Result<Vec<_>, _> = listing.by_ref().take(4096).collect();
-            let batch = batch.map_err(|cause| Error::Read(full.clone(), cause.into()))?;
-            if batch.is_empty() {
-                break;
-            }
+        let (mut entries, mut notices) = (Vec::with_capacity(listing.len()), Vec::new());
+        for batch in listing.chunks(4096) {
             let examine = |entry| self.examine(&at, &path, entry);
             let found: Vec<_> = batch.par_iter().with_min_len(256).map(examine).collect();
             for (name, found) in batch.iter().map(name_of).zip(found) {
                 match found {
                     Ok(Found::Item(item)) => match name.to_str() {
-                        Some(name) => entries.push((Box::from(name), item)),
+                        Some(name) => entries.push((name.into(), item)),
                         None => return Err(Error::NotUtf8(full.join(name))),
                     },
                     Ok(Found::Excluded) => {}
@@ -117,10 +117,6 @@ impl<'a> Scanner<'a> {
                 }
             }
         }
-        entries.sort_unstable_by(|a: &(Box<str>, _), b| a.0.cmp(&b.0));
-        // A name that is replaced during the listing may be listed twice.
-        entries.dedup_by(|a, b| a.0 == b.0);
-        entries.shrink_to_fit();
         Ok((Some(Directory { path, mode: mode(&stat), entries }), notices))
     }
 

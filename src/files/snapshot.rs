@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use cid::Cid;
+use rayon::prelude::*;
 
 use super::cache::{self, Cache, Known};
 use super::ingest::Ingest;
@@ -177,9 +178,9 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
     /// Gives its node to each file that has not changed and whose blocks are all still stored.
     fn recall(&self, known: &Known, files: &mut [Located<'_>]) -> Result<()> {
         let Some(revision) = known.revision else { return Ok(()) };
-        for Located { file, .. } in &mut *files {
+        files.par_iter_mut().with_min_len(1024).for_each(|Located { file, .. }| {
             file.node = file.fingerprint.and_then(|fingerprint| known.get(&fingerprint));
-        }
+        });
         if !self.is_marked(revision)? {
             let cids = files.iter().filter_map(|located| Some(located.file.node?.cid)).collect();
             let complete =
@@ -256,25 +257,35 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
         }
 
         // Every block of the tree was put or checked just now, but a bind vouches for history too.
-        if let Some(old) = old
-            && !self.is_marked(old)?
-        {
-            blocking::local(require(old, config.clone()), self.store)?;
-        }
+        let check = |old| match self.is_marked(old)? {
+            true => Ok(()),
+            false => Ok(blocking::local(require(old, config.clone()), self.store)?),
+        };
+        let history = old.map_or(Ok(()), check);
         let put = |revision: Revision| {
             let block = revision.to_block(self.hash);
             self.store.put(std::slice::from_ref(&block)).map(|()| *block.cid())
         };
         let (new, status) = match head {
             None => (put(revision)?, Status::Created),
-            Some(head) if head.tree == tree => (head.target, Status::Unchanged),
+            Some(head) if head.tree == tree => {
+                history.map(|()| (head.target, Status::Unchanged))?
+            }
             Some(head) if head.tree != head.target => {
+                history?;
                 (put(Revision { prev: old, ..revision })?, Status::FastForward)
             }
-            // A bare tree becomes the first revision, so that it is not lost.
+            // A bare tree becomes the first revision, unless it is broken and so can only be replaced.
             Some(head) => {
-                let first = put(Revision::new(head.tree, None))?;
-                (put(Revision { prev: Some(first), ..revision })?, Status::Forced)
+                let prev = match history {
+                    Err(Error::Dag(crate::Error::Incomplete { .. } | crate::Error::Damaged(_))) => {
+                        None
+                    }
+                    history => {
+                        Some(history.and_then(|()| Ok(put(Revision::new(head.tree, None))?))?)
+                    }
+                };
+                (put(Revision { prev, ..revision })?, Status::Forced)
             }
         };
         match self.store.bind(&[Swap { name: name.clone(), old, new: Some(new) }])?[..] {

@@ -4,6 +4,7 @@ use std::fmt;
 
 use bytes::Bytes;
 use cid::Cid;
+use smallvec::SmallVec;
 
 use super::{Error, MODE_BITS, Result};
 use crate::error::{Malformed, NotFound, StoreError};
@@ -19,7 +20,7 @@ pub(super) const BATCH: usize = 256;
 
 /// A binary CID. Unlike a [`Cid`], it is small and can hold any inline block.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) struct Ref(Box<[u8]>);
+pub(super) struct Ref(SmallVec<[u8; 40]>);
 
 impl Ref {
     pub(super) fn link(&self) -> Link<'_> {
@@ -37,7 +38,7 @@ impl Ref {
 
 impl<'a, L: Into<Link<'a>>> From<L> for Ref {
     fn from(link: L) -> Self {
-        Self(link.into().to_bytes().into())
+        Self(link.into().to_bytes()[..].into())
     }
 }
 
@@ -85,9 +86,12 @@ pub(super) struct Listing {
     hamt: Option<Hamt>,
 }
 
+/// Held in place if it is short, so that a huge directory is read without chasing pointers.
+pub(super) type FileName = SmallVec<[u8; 24]>;
+
 /// An entry of a directory. Its name may be any bytes.
 pub(super) struct Named {
-    pub(super) name: Box<[u8]>,
+    pub(super) name: FileName,
     pub(super) node: Ref,
     pub(super) weight: Option<u64>,
 }
@@ -237,7 +241,7 @@ impl<'a, S: Store + ?Sized> Reader<'a, S> {
             Some(hamt) => self.unshard(node, listing.links, hamt, &mut Vec::new(), &mut entries)?,
             None => entries = listing.links,
         }
-        entries.sort_by(|a, b| a.name.cmp(&b.name));
+        entries.sort_unstable_by(|a, b| a.name.cmp(&b.name));
         Ok(entries)
     }
 
@@ -291,13 +295,13 @@ impl<'a, S: Store + ?Sized> Reader<'a, S> {
 }
 
 /// What to call a file or symlink that is asked for by itself.
-pub(super) fn lone_name<'a>(target: &'a Target, path: Option<&'a Path>, node: &Ref) -> Box<[u8]> {
+pub(super) fn lone_name<'a>(target: &'a Target, path: Option<&'a Path>, node: &Ref) -> FileName {
     let from_name = match target {
         Target::Name(name) => name.as_str().rsplit('/').next(),
         Target::Cid(_) => None,
     };
     match path.and_then(|path| path.segments().last()).or(from_name) {
         Some(name) if !matches!(name, "" | "." | "..") => name.as_bytes().into(),
-        _ => node.to_string().into_bytes().into(),
+        _ => node.to_string().as_bytes().into(),
     }
 }

@@ -43,9 +43,7 @@ impl Digests {
     #[inline]
     pub(crate) fn warm<'a>(&self, digests: impl Iterator<Item = &'a [u8]>) {
         if self.slots.len() > Self::CACHED {
-            let touched =
-                digests.fold(0, |sum, digest| sum ^ self.slots[self.home(self.hash(digest))]);
-            black_box(touched);
+            black_box(digests.fold(0, |sum, digest| sum ^ self.touch(self.hash(digest))));
         }
     }
 
@@ -53,7 +51,7 @@ impl Digests {
     pub(crate) fn warm_known<'a>(&self, digests: impl Iterator<Item = &'a [u8]>) {
         if self.slots.len() > Self::CACHED {
             let hashes: Vec<_> = digests.map(|digest| self.hash(digest)).collect();
-            black_box(hashes.iter().fold(0, |sum, &hash| sum ^ self.slots[self.home(hash)]));
+            black_box(hashes.iter().fold(0, |sum, &hash| sum ^ self.touch(hash)));
             let first = |&hash: &u32| self.probe(hash, |_| true).ok();
             let ids: Vec<_> = hashes.iter().filter_map(first).collect();
             let ends = |id| self.get(id)[0] ^ self.get(id)[self.width - 1];
@@ -117,6 +115,13 @@ impl Digests {
             }
             self.slots[place] = slot;
         }
+    }
+
+    /// Loads the slots that a probe is likely to read, which may lie in two cache lines.
+    #[inline]
+    fn touch(&self, hash: u32) -> u64 {
+        let home = self.home(hash);
+        self.slots[home] ^ self.slots[self.after(home + 5)]
     }
 
     #[inline]

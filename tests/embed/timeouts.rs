@@ -5,7 +5,9 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use dagsync::net::{self, Connection, Timeouts};
-use dagsync::{Buf, MemoryStore, Push, Session};
+use dagsync::{Buf, Codec, MemoryStore, Push, Session, blocking, wire::Message};
+
+use crate::common::{dissect, name, pair};
 
 /// A silent peer, which notes the timeout of each write and read.
 #[derive(Default)]
@@ -45,7 +47,7 @@ impl Connection for Silent {
 }
 
 #[test]
-fn an_advertisement_may_take_longer_to_write_than_a_greeting_to_arrive() {
+fn only_reading_counts_against_the_wait_for_a_greeting() {
     let (mut peer, timeouts, mut session) =
         (Silent::default(), Timeouts::default(), Session::push(Push::all()));
     let go_on = |_: &_| ControlFlow::Continue(());
@@ -64,4 +66,20 @@ fn a_push_greets_before_it_waits_for_its_store() {
     assert!(session.output().has_remaining());
     while session.output().pop().is_some() {}
     assert_eq!(session.next_request().unwrap().kind(), "begin");
+}
+
+#[test]
+fn a_long_advertisement_waits_for_the_greeting() {
+    let store = MemoryStore::new();
+    (0..100).for_each(|i| store.set(&name(&i.to_string()), store.add(Codec::RAW, "target")));
+    let wrote = pair::replay(Session::push(Push::all()), &store, &[]).wrote;
+    assert!(matches!(dissect(&wrote).0[..], [Message::Hello(_)]));
+}
+
+#[test]
+fn a_greeting_is_flushed_before_the_store_is_asked_again() {
+    let mut peer = Silent::default();
+    let stream = blocking::Duplex(io::empty(), io::BufWriter::new(&mut peer));
+    assert!(blocking::run(Session::push(Push::all()), stream, &MemoryStore::new()).is_err());
+    assert_eq!(peer.writes.len(), 2);
 }

@@ -208,3 +208,16 @@ fn a_snapshot_with_nothing_to_read_can_be_cancelled() {
     assert!(matches!(error, Err(Error::Dag(dagsync::Error::Cancelled))));
     assert_eq!(scene.store.target(&name("main")), None);
 }
+
+#[test]
+fn a_bare_tree_that_has_lost_a_block_can_be_replaced() {
+    let scene = Scene::new();
+    scene.write("src/file", "lost");
+    scene.store.set(&name("bare"), scene.snapshot().tree);
+    scene.restore(name("bare"), "/", "out").unwrap();
+    scene.store.discard(&[HashFn::SHA2_256.hash(b"lost")]).unwrap();
+    scene.write("out/file", "new");
+    assert_eq!(scene.try_snapshot("out", "bare").unwrap().change.status, Status::Forced);
+    let log = job::log(name("bare").into(), 9, Config::default());
+    assert_eq!(blocking::local(log, &scene.store).unwrap().len(), 1);
+}

@@ -1,14 +1,26 @@
 //! How the command uses the machine's memory and cores.
 
+use std::sync::LazyLock;
+
 use dagsync::Config;
-use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 
 /// The settings of a command that has the process to itself, and so hashes on every core.
 pub(crate) fn config() -> Config {
     let mut config = Config::default();
-    config.spread = Some(|count, work| (0..count).into_par_iter().for_each(work));
+    config.spread = Some(spread);
     config.limits.read = 4 << 20;
     config
+}
+
+/// Where no more threads may be started, this one does the work.
+fn spread(count: usize, work: &(dyn Fn(usize) + Sync)) {
+    static POOL: LazyLock<Option<ThreadPool>> =
+        LazyLock::new(|| ThreadPoolBuilder::new().build().ok());
+    match &*POOL {
+        Some(pool) => pool.install(|| (0..count).into_par_iter().for_each(work)),
+        None => (0..count).for_each(work),
+    }
 }
 
 /// Has read buffers used again rather than mapped afresh. Larger tables still grow without a copy.

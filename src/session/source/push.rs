@@ -22,7 +22,11 @@ pub(in crate::session) async fn push(peer: &mut Peer, options: Push) -> Result<R
     let force: Vec<_> = refs.keys().filter(|name| options.force.matches(name)).cloned().collect();
     let mirror = if options.mirror == Mirror::Off { &[] } else { options.select.patterns() };
 
-    // A plain push needs no capability, so its advertisement need not wait for the server.
+    // A plain push needs no capability, so its advertisement need not wait for the server. One
+    // that a stream may not buffer does, or writing it would outlast the wait for a greeting.
+    if refs.keys().map(|name| name.as_str().len() + 80).sum::<usize>() > 3 << 10 {
+        peer.connected().await?;
+    }
     if !force.is_empty() || !mirror.is_empty() {
         peer.connected().await?;
         peer.require(Capability::PushIntent)?;
