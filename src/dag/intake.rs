@@ -1,13 +1,13 @@
 //! Verifies arriving blocks, notes their links, and hands them to the store in batches.
 
 use alloc::{boxed::Box, collections::VecDeque, vec, vec::Vec};
-use core::{future::poll_fn, mem, task::Poll};
+use core::{future::poll_fn, mem, ops::Range, task::Poll};
 
 use bytes::Bytes;
 use cid::Cid;
 
 use super::graph::Links;
-use super::{BlockSet, Closure, Dag};
+use super::{BlockSet, Closure, Dag, Node};
 use crate::error::{Corrupt, Error, Limit};
 use crate::format::{Block, Link, Unverified};
 use crate::store::request::{Put, Ticket};
@@ -146,34 +146,51 @@ impl Intake {
     }
 
     /// Numbers `blocks` and their links, and adds those that are new to the batch.
-    fn note(&mut self, dag: &mut Dag, blocks: Vec<Block>, offsets: &[u64]) -> Result<(), Error> {
+    fn note(
+        &mut self,
+        dag: &mut Dag,
+        mut blocks: Vec<Block>,
+        offsets: &[u64],
+    ) -> Result<(), Error> {
         self.links.clear();
         let parse = |block: &Block| dag.graph.parse(block, &mut self.links);
         let parsed: Vec<_> = blocks.iter().map(parse).collect();
         dag.graph.warm_links(&self.links);
 
-        let mut offsets = offsets.iter().copied();
-        for (block, parsed) in blocks.into_iter().zip(parsed) {
+        let (mut offsets, mut fresh) = (offsets.iter().copied(), Vec::with_capacity(blocks.len()));
+        let noted = blocks.iter().zip(parsed).try_for_each(|(block, parsed)| {
             let (offset, known) = (offsets.next(), dag.graph.blocks());
-            let noted = parsed.map_err(|error| *error).and_then(|places| {
-                let nodes = dag.graph.number(&mut self.links, places)?;
-                dag.lineage.overhear(&mut dag.graph, nodes[0], block.data());
-                self.closure.settle(nodes[0], &nodes[1..]);
-                Ok(nodes[0])
-            });
-            let node = match noted {
-                Err(_) if offset.is_some() => dag.graph.raw(block.key()),
-                noted => noted,
+            let node = match parsed.and_then(|places| self.settle(dag, block, places)) {
+                Ok(node) => node,
+                Err(_) if offset.is_some() => {
+                    dag.graph.raw(block.key()).map_err(|error| locate(offset, error))?
+                }
+                Err(error) => return Err(error),
             };
-            if self.received.insert(node.map_err(|error| locate(offset, error))?) {
-                self.batch.push(block);
-            }
+            fresh.push(self.received.insert(node));
             self.met += dag.graph.blocks() - known;
-            if let Some(max) = self.max_met.filter(|&max| self.met > max) {
-                return Err(Error::limit(Limit::Blocks, max));
+            match self.max_met {
+                Some(max) if self.met > max => Err(Error::limit(Limit::Blocks, max).into()),
+                _ => Ok(()),
             }
-        }
-        Ok(())
+        });
+        let mut fresh = fresh.into_iter();
+        blocks.retain(|_| fresh.next() == Some(true));
+        self.batch.append(&mut blocks);
+        noted.map_err(|error: Box<Error>| *error)
+    }
+
+    #[inline]
+    fn settle(
+        &mut self,
+        dag: &mut Dag,
+        block: &Block,
+        places: Range<usize>,
+    ) -> Result<Node, Box<Error>> {
+        let nodes = dag.graph.number(&mut self.links, places)?;
+        dag.lineage.overhear(&mut dag.graph, nodes[0], block.data());
+        self.closure.settle(nodes[0], &nodes[1..]);
+        Ok(nodes[0])
     }
 
     async fn submit(&mut self, dag: &mut Dag) -> Result<(), Error> {

@@ -10,6 +10,7 @@ use std::ops::ControlFlow;
 use std::time::SystemTime;
 use std::{mem, vec};
 
+use bytes::Bytes;
 use rayon::prelude::*;
 use rustix::fs::{FileType, Stat, fstat};
 
@@ -38,7 +39,7 @@ pub(super) struct Ingest<'a, S: ?Sized> {
 /// A step through the files, before hashing.
 enum Piece<'f> {
     Small(Located<'f>),
-    Chunk(Vec<u8>),
+    Chunk(Bytes),
     /// The file that the chunks since the last end belong to.
     End(Located<'f>, io::Result<Reading>),
 }

@@ -4,6 +4,7 @@
 
 use std::io::{self, Read};
 
+use bytes::Bytes;
 use cid::Cid;
 use fastcdc::v2020::{FastCDC, Normalization};
 use rayon::prelude::*;
@@ -32,37 +33,37 @@ pub(super) struct Child {
 pub(super) struct Chunks<R> {
     source: R,
     /// What has been read past the last cut.
-    rest: Vec<u8>,
-    ended: bool,
+    rest: Bytes,
+    /// How much more the source is expected to hold, unless it has ended.
+    expected: Option<u64>,
 }
 
 impl<R: Read> Chunks<R> {
+    /// Chunks share the buffer of a read, and only what is left at its end is copied to the next.
+    const READ: u64 = 4 * MAX_CHUNK as u64;
+
     /// `size` is how much the source is expected to hold.
     pub(super) fn new(source: R, size: u64) -> Self {
-        let rest = Vec::with_capacity(size.saturating_add(1).min(MAX_CHUNK as u64) as usize);
-        Self { source, rest, ended: false }
+        Self { source, rest: Bytes::new(), expected: Some(size) }
     }
 
     pub(super) fn source(&self) -> &R {
         &self.source
     }
 
-    pub(super) fn next(&mut self) -> io::Result<Option<Vec<u8>>> {
-        if !self.ended {
-            let wanted = MAX_CHUNK - self.rest.len();
-            self.ended =
-                (&mut self.source).take(wanted as u64).read_to_end(&mut self.rest)? < wanted;
+    pub(super) fn next(&mut self) -> io::Result<Option<Bytes>> {
+        if let Some(expected) = self.expected.filter(|_| self.rest.len() < MAX_CHUNK) {
+            // One spare byte lets the read find the end without growing the buffer.
+            let room = expected.saturating_add(1).min(Self::READ) as usize;
+            let mut buffer = Vec::with_capacity(self.rest.len() + room);
+            buffer.extend_from_slice(&self.rest);
+            let read = (&mut self.source).take(Self::READ).read_to_end(&mut buffer)? as u64;
+            self.expected = (read == Self::READ).then(|| expected.saturating_sub(read));
+            self.rest = buffer.into();
         }
         let level = Normalization::Level0;
-        let mut cuts = FastCDC::with_level(&self.rest, MIN_CHUNK, MIN_CHUNK, MAX_CHUNK, level);
-        Ok(cuts.next().map(|cut| cut.length).map(|len| {
-            if self.ended && len == self.rest.len() {
-                return std::mem::take(&mut self.rest);
-            }
-            let chunk = self.rest[..len].to_vec();
-            self.rest.drain(..len);
-            chunk
-        }))
+        let cut = FastCDC::with_level(&self.rest, MIN_CHUNK, MIN_CHUNK, MAX_CHUNK, level).next();
+        Ok(cut.map(|cut| self.rest.split_to(cut.length)))
     }
 }
 

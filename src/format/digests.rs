@@ -61,7 +61,7 @@ impl Digests {
 
     #[inline]
     pub(crate) fn find(&self, digest: &[u8]) -> Option<u32> {
-        self.probe(self.hash(digest), |id| self.get(id) == digest).ok()
+        self.probe(self.hash(digest), |id| same(self.get(id), digest)).ok()
     }
 
     /// The number of `digest`, which is the next one if it is new. `None` if the set is full.
@@ -69,7 +69,7 @@ impl Digests {
     pub(crate) fn insert(&mut self, digest: &[u8]) -> Option<u32> {
         debug_assert_eq!(digest.len(), self.width);
         let hash = self.hash(digest);
-        let vacant = match self.probe(hash, |id| self.get(id) == digest) {
+        let vacant = match self.probe(hash, |id| same(self.get(id), digest)) {
             Ok(id) => return Some(id),
             Err(_) if self.len == Self::CAPACITY => return None,
             Err(vacant) => vacant,
@@ -138,7 +138,20 @@ impl Digests {
     fn hash(&self, digest: &[u8]) -> u32 {
         let mut hasher = self.seed.build_hasher();
         // The hasher has a short path for pieces of this size.
-        digest.chunks(16).for_each(|piece| hasher.write(piece));
+        let (pieces, rest) = digest.as_chunks();
+        pieces.iter().for_each(|&piece| hasher.write_u128(u128::from_le_bytes(piece)));
+        if !rest.is_empty() {
+            hasher.write(rest);
+        }
         (hasher.finish() >> 32) as u32
+    }
+}
+
+/// Nearly every digest has 32 bytes, and a length that the compiler knows spares a call.
+#[inline]
+pub(super) fn same(a: &[u8], b: &[u8]) -> bool {
+    match (<&[u8; 32]>::try_from(a), <&[u8; 32]>::try_from(b)) {
+        (Ok(a), Ok(b)) => a == b,
+        _ => a == b,
     }
 }

@@ -78,7 +78,7 @@ impl HashFn {
     pub fn verifies(&self, digest: &[u8], data: &[u8]) -> bool {
         let mut actual = [0; 64];
         (self.run)(data, &mut actual[..self.len]);
-        actual[..self.len] == *digest
+        super::digests::same(&actual[..self.len], digest)
     }
 
     /// Whether `cid` holds a full-length digest of this function.

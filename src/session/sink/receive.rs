@@ -131,7 +131,7 @@ impl<'a> Receiver<'a> {
     }
 
     async fn chunks(&mut self, piece: &mut Bytes, roots: &[Cid]) -> Result<(), Error> {
-        let mut reader = car::Reader::pack(self.dag.limits.frame);
+        let (mut reader, hash) = (car::Reader::pack(self.dag.limits.frame), self.dag.graph.hash());
         loop {
             while let Some(mut chunk) = self.peer.decoder.chunk(piece)? {
                 // The quota cuts in at the same byte however the input was split.
@@ -140,7 +140,12 @@ impl<'a> Receiver<'a> {
                 chunk.truncate(chunk.len() - excess);
                 self.pack_bytes += chunk.len() as u64;
                 while let Some(item) = reader.next(&mut chunk)? {
-                    self.item(item, roots)?;
+                    match item {
+                        Item::Section(cid, data) if self.accepts_sections && hash.owns(&cid) => {
+                            self.intake.accept(cid, data)
+                        }
+                        other => self.other(&other, roots)?,
+                    }
                     if self.intake.is_full(self.dag) {
                         self.intake.flush(self.dag).await?;
                     }
@@ -160,16 +165,12 @@ impl<'a> Receiver<'a> {
         }
     }
 
-    #[inline]
-    fn item(&mut self, item: Item, roots: &[Cid]) -> Result<(), Error> {
+    /// Judges a header, or a section that is not acceptable.
+    fn other(&self, item: &Item, roots: &[Cid]) -> Result<(), Error> {
         let hash = self.dag.graph.hash();
         let foreign = Corrupt::ForeignRef(hash.name());
         match item {
-            Item::Section(cid, _) if !hash.owns(&cid) => Err(foreign.into()),
-            Item::Section(cid, data) if self.accepts_sections => {
-                self.intake.accept(cid, data);
-                Ok(())
-            }
+            Item::Section(cid, _) if !hash.owns(cid) => Err(foreign.into()),
             Item::Section(..) => {
                 Err(Violation::Contradiction("it sent a block when nothing was wanted").into())
             }
