@@ -76,7 +76,7 @@ impl Digests {
         };
         // Doubling would leave up to half of the largest allocation in a session unused.
         if self.packed.capacity() - self.packed.len() < self.width {
-            self.packed.reserve_exact(self.packed.len() / 4 + 64 * self.width);
+            self.packed.reserve_exact(self.packed.len() / 2 + 64 * self.width);
         }
         self.packed.extend_from_slice(digest);
         self.len += 1;
@@ -147,11 +147,14 @@ impl Digests {
     }
 }
 
-/// Nearly every digest has 32 bytes, and a length that the compiler knows spares a call.
+/// Nearly every digest has 32 bytes, and comparing those as numbers spares a call.
 #[inline]
 pub(super) fn same(a: &[u8], b: &[u8]) -> bool {
-    match (<&[u8; 32]>::try_from(a), <&[u8; 32]>::try_from(b)) {
-        (Ok(a), Ok(b)) => a == b,
+    match (a.as_chunks(), b.as_chunks()) {
+        ((&[a0, a1], []), (&[b0, b1], [])) => {
+            let [a0, a1, b0, b1] = [a0, a1, b0, b1].map(u128::from_ne_bytes);
+            (a0 ^ b0) | (a1 ^ b1) == 0
+        }
         _ => a == b,
     }
 }
