@@ -9,6 +9,7 @@ mod catalog;
 mod cost;
 mod errors;
 mod failures;
+mod format;
 mod mock;
 mod on_servers;
 mod proxy;
