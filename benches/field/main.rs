@@ -30,7 +30,7 @@ struct Options {
     /// The parts to run; the default is all
     parts: Vec<Part>,
     /// Runs of each command, of which the median counts
-    #[arg(long, default_value = "3")]
+    #[arg(long, default_value = "5")]
     runs: usize,
     /// Run only the groups whose name holds this
     #[arg(long, default_value = "")]

@@ -16,7 +16,7 @@ pub(crate) struct Sample {
 }
 
 /// Runs `command` once, with nothing else waiting to be written to the disk.
-pub(crate) fn time(world: &World, command: &Command) -> Sample {
+fn time(world: &World, command: &Command) -> Sample {
     let mut timed = Command::new("/usr/bin/time");
     timed.args(["-f", "%M", "-o", "peak"]).arg(command.get_program()).args(command.get_args());
     timed
@@ -42,15 +42,19 @@ pub(crate) fn median(
     command: &Command,
     check: &str,
 ) -> Sample {
-    let run = |_| {
-        succeeds(&mut world.shell(reset));
-        let sample = time(world, command);
-        succeeds(&mut world.shell(check));
-        sample
-    };
-    let mut samples: Vec<_> = (0..runs).map(run).collect();
+    middle((0..runs).map(|_| once(world, reset, command, check)).collect())
+}
+
+pub(crate) fn once(world: &World, reset: &str, command: &Command, check: &str) -> Sample {
+    succeeds(&mut world.shell(reset));
+    let sample = time(world, command);
+    succeeds(&mut world.shell(check));
+    sample
+}
+
+pub(crate) fn middle(mut samples: Vec<Sample>) -> Sample {
     samples.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-    samples[runs / 2]
+    samples[samples.len() / 2]
 }
 
 /// A script that fails unless the two stores have the same names and the second is sound.

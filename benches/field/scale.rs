@@ -5,7 +5,7 @@ use dagsync::disk::DiskStore;
 
 use crate::common::dags::{Tree, chain, leaf};
 use crate::common::{name, pair};
-use crate::measure::{Sample, median, same_stores};
+use crate::measure::{Sample, median, middle, same_stores};
 use crate::world::{World, succeeds};
 use crate::{Options, workloads};
 
@@ -65,8 +65,7 @@ fn blocks(depth: u32, runs: usize) -> (Sample, Sample) {
             "test \"$(dagsync --store source refs)\" = \"$(dagsync --store copy refs)\"",
         ));
     }
-    edits.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-    (cold, edits[edits.len() / 2])
+    (cold, middle(edits))
 }
 
 fn commits(count: usize, runs: usize) -> Sample {

@@ -4,6 +4,8 @@ use std::fs;
 use std::io::{self, Read};
 use std::net::{TcpListener, TcpStream};
 use std::process::Command;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
 
 use dagsync::disk::DiskStore;
 use dagsync::{Push, Store};
@@ -33,10 +35,20 @@ pub(crate) fn run(options: &Options) {
         "\n| input | job | a tenth, s | full, s | growth | peak MiB |\n|---|---|--:|--:|--:|--:|"
     );
     for (group, jobs) in groups.into_iter().filter(|(group, _)| options.wants(group)) {
-        let [tenth, full] = [0.1, 1.0].map(|share| {
-            let mut sweep = Sweep { world: World::new(), options, share, rows: Vec::new() };
-            jobs(&mut sweep);
-            sweep.rows
+        let [tenth, full] = thread::scope(|scope| {
+            let [first, second] = Turn::pair();
+            let sizes = [(0.1, first), (1.0, second)].map(|(share, turn)| {
+                scope.spawn(move || {
+                    turn.wait();
+                    let mut sweep =
+                        Sweep { world: World::new(), options, share, turn, rows: Vec::new() };
+                    jobs(&mut sweep);
+                    // Clearing away one world must not disturb the last run in the other.
+                    sweep.turn.pass();
+                    sweep.rows
+                })
+            });
+            sizes.map(|size| size.join().unwrap())
         });
         for ((job, tenth), (_, full)) in tenth.into_iter().zip(full) {
             let (growth, peak) = (full.seconds / tenth.seconds, full.peak_kib >> 10);
@@ -57,7 +69,29 @@ fn copy_usr_share(dir: &std::path::Path, share: f64) {
     succeeds(Command::new("sh").args(["-ec", &script]).arg(dir));
 }
 
+/// Lets the two sizes run by turns, so that a drift in the machine's speed affects both alike.
+struct Turn(Sender<()>, Receiver<()>);
+
+impl Turn {
+    fn pair() -> [Self; 2] {
+        let ((to_first, first), (to_second, second)) = (mpsc::channel(), mpsc::channel());
+        to_first.send(()).unwrap();
+        [Self(to_second, first), Self(to_first, second)]
+    }
+
+    /// Waits until the other passes, or is finished.
+    fn wait(&self) {
+        _ = self.1.recv();
+    }
+
+    fn pass(&self) {
+        _ = self.0.send(());
+        self.wait();
+    }
+}
+
 struct Sweep<'a> {
+    turn: Turn,
     world: World,
     options: &'a Options,
     share: f64,
@@ -71,8 +105,12 @@ impl Sweep<'_> {
 
     fn time(&mut self, job: &'static str, reset: &str, line: &str, check: &str) {
         let command = with_key(&self.world, "free", line);
-        self.rows
-            .push((job, measure::median(&self.world, self.options.runs, reset, &command, check)));
+        let run = |_| {
+            self.turn.pass();
+            measure::once(&self.world, reset, &command, check)
+        };
+        let samples = (0..self.options.runs).map(run).collect();
+        self.rows.push((job, measure::middle(samples)));
     }
 
     /// Times a command that fills the new store `copy` from `source`.
@@ -145,7 +183,7 @@ impl Sweep<'_> {
         let mut cut =
             self.world.command(&format!("half pull tcp://{}", relay.local_addr().unwrap()));
         let half = fs::metadata(self.world.path("main.car")).unwrap().len() / 2;
-        std::thread::scope(|scope| {
+        thread::scope(|scope| {
             scope.spawn(|| assert!(!cut.output().unwrap().status.success()));
             let (near, far) = (
                 relay.accept().unwrap().0,

@@ -1,7 +1,7 @@
 //! Reading, hashing and storing files: on all cores, in bounded memory, and in the tree's order.
 //!
-//! Files pass through in windows. While one window is stored, the next is hashed and the one after
-//! is cut. A small file is read by the core that hashes it. A large one is read and cut as a
+//! Files pass through in windows. While one window is hashed, the one before is stored and the one
+//! after is cut. A small file is read by the core that hashes it. A large one is read and cut as a
 //! stream, and its chunks are hashed apart.
 
 use std::fs;
@@ -75,7 +75,6 @@ impl<S: Store + Sync + ?Sized> Ingest<'_, S> {
             while !cut.is_empty() || !hashed.is_empty() {
                 let (to_hash, to_store) = (mem::take(&mut cut), mem::take(&mut hashed));
                 rayon::in_place_scope(|scope| {
-                    scope.spawn(|_| cut = cutter.window());
                     scope.spawn(|_| {
                         hashed = to_hash
                             .into_par_iter()
@@ -85,7 +84,8 @@ impl<S: Store + Sync + ?Sized> Ingest<'_, S> {
                             )
                             .collect();
                     });
-                    self.store(to_store, &mut spine, &mut files)
+                    // On one thread, each buffer takes the place of one that was just freed.
+                    self.store(to_store, &mut spine, &mut files).map(|()| cut = cutter.window())
                 })?;
             }
         }

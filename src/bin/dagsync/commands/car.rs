@@ -182,11 +182,26 @@ fn export(
     stopped: &AtomicBool,
 ) -> Result<Progress, Error> {
     let (store, mut bar) = (context.store.open()?, context.ui.progress(None));
-    let on_progress = |progress: &_| {
+    let mut started = 0;
+    let on_progress = |progress: &Progress| {
         super::go_on(stopped)?;
+        // The disk works on each stretch as it is finished, so that little is left for the sync.
+        if progress.written >= started + 2 * STRETCH {
+            start_writeback(file, started);
+            started += STRETCH;
+        }
         bar(progress)
     };
     blocking::run_with(&mut job::export(options), Duplex(io::empty(), file), &store, on_progress)
+}
+
+const STRETCH: u64 = 4 << 20;
+
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+fn start_writeback(file: &File, offset: u64) {
+    #[cfg(target_os = "linux")]
+    let _ =
+        rustix::fs::fadvise(file, offset, STRETCH.try_into().ok(), rustix::fs::Advice::DontNeed);
 }
 
 fn explain(error: Error, writing: &str) -> Failure {
