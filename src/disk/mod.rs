@@ -225,6 +225,12 @@ impl Store for DiskStore {
         Ok(Some(keys))
     }
 
+    fn block_count(&self) -> StoreResult<Option<u64>> {
+        let unpublished = lock(&self.handle.writer).unpublished().count() as u64;
+        let listings = self.shared.view()?.listings();
+        Ok(Some(listings.iter().fold(unpublished, |sum, listing| sum + listing.entries)))
+    }
+
     fn discard(&self, keys: &[Multihash]) -> StoreResult<()> {
         lock(&self.handle.writer).discard(keys)
     }

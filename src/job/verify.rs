@@ -5,7 +5,7 @@ use core::fmt;
 
 use cid::Cid;
 
-use crate::dag::{Closure, Dag, Graph, NodeSet};
+use crate::dag::{Closure, Dag, Graph, Node, NodeSet};
 use crate::error::Error;
 use crate::format::{Multihash, Name};
 use crate::machine::{Config, Machine, Port, Progress, Stage};
@@ -51,15 +51,7 @@ async fn audit(port: Port, config: Config) -> Result<Verified, Error> {
     let mut bad = closure.walk(&mut dag, &roots).await?.into_absent()?;
     let broken = Closure::above(&mut dag, &roots, &bad).await?;
 
-    let mut checked = closure.settled().clone();
-    bad.iter().for_each(|&node| _ = checked.insert(node));
-    let mut strays = Vec::new();
-    for keys in port.ask(request::Keys {}).await?.unwrap_or_default().chunks(Graph::WARM) {
-        dag.graph.warm(keys.iter().map(Multihash::digest));
-        for key in keys {
-            strays.extend(Some(dag.graph.raw(key)?).filter(|&node| !checked.contains_block(node)));
-        }
-    }
+    let strays = strays(&mut dag, closure.settled().clone(), &bad).await?;
     bad.extend(closure.walk(&mut dag, &strays).await?.absent);
 
     // A store that cannot be changed can still be audited.
@@ -74,6 +66,24 @@ async fn audit(port: Port, config: Config) -> Result<Verified, Error> {
         missing: dag.graph.sorted_cids(&missing),
         affected: affected.map(|(name, _)| name.clone()).collect(),
     })
+}
+
+/// The stored blocks that are neither `sound` nor `bad`, and so under no name.
+async fn strays(dag: &mut Dag, mut sound: NodeSet, bad: &[Node]) -> Result<Vec<Node>, Error> {
+    // It is only a hint, and a host may not know the request.
+    let stored = dag.port.request(request::BlockCount {}).await.unwrap_or_default();
+    if stored == Some(dag.port.progress().checked_blocks) {
+        return Ok(Vec::new());
+    }
+    bad.iter().for_each(|&node| _ = sound.insert(node));
+    let mut strays = Vec::new();
+    for keys in dag.port.ask(request::Keys {}).await?.unwrap_or_default().chunks(Graph::WARM) {
+        dag.graph.warm(keys.iter().map(Multihash::digest));
+        for key in keys {
+            strays.extend(Some(dag.graph.raw(key)?).filter(|&node| !sound.contains_block(node)));
+        }
+    }
+    Ok(strays)
 }
 
 /// The closures of some roots, as a garbage collector needs them.

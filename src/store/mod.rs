@@ -115,6 +115,10 @@ operations! {
     /// `None` if the store cannot list them.
     fn keys(&self) -> Option<Vec<Multihash>> = Ok(None);
 
+    /// No fewer than the number of blocks, if that is cheap to tell. Where the names reach so many,
+    /// [`job::verify`](crate::job::verify) has no need of `keys`. `None` is always safe.
+    fn block_count(&self) -> Option<u64> = Ok(None);
+
     /// These blocks are damaged or lost. The store forgets them, so that `put` takes them again,
     /// and drops all its marks, even if `keys` is empty.
     fn discard(&self, keys: &[Multihash]) -> () =

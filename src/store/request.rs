@@ -91,6 +91,7 @@ requests! {
     Intend, intend(names: Vec<Name>) as (names) -> ();
     Orphans, orphans() as () -> Vec<Multihash>;
     Keys, keys() as () -> Option<Vec<Multihash>>;
+    BlockCount, block_count() as () -> Option<u64>;
     Discard, discard(keys: Vec<Multihash>) as (keys) -> ();
     Marks, marks(roots: Vec<Cid>, scope: Selection) as (roots, scope) -> Vec<Option<Mark>>,
         where |answer| |query: &Marks| answer.len() == query.roots.len();

@@ -43,6 +43,8 @@ pub(super) async fn check(subject: &Subject<'_, impl Serve>) -> Verdict {
         let keys: HashSet<_> = keys.into_iter().collect();
         let unlisted = odd.iter().chain(&many).filter(|block| !keys.contains(block.key())).count();
         ensure!(unlisted == 0, "`keys` leaves out {unlisted} stored blocks");
+        let count = subject.ask(request::BlockCount {}).await?.unwrap_or(u64::MAX);
+        ensure!(count >= keys.len() as u64, "`block_count` gives {count}, fewer than `keys` lists");
     }
     Ok(())
 }

@@ -130,3 +130,15 @@ fn a_lost_or_shortened_index_is_rebuilt_from_the_segments() {
     assert_eq!(store.reindex().unwrap(), 30);
     assert!(verifies(&store));
 }
+
+#[test]
+fn verify_finds_damage_to_the_one_block_that_no_name_reaches() {
+    let dir = filled();
+    let segment = files(dir.path(), "car").remove(0);
+    let at = fs::read(&segment).unwrap().windows(7).position(|bytes| bytes == b"garbage").unwrap();
+    flip(&segment, at, 1);
+    let store = DiskStore::open(dir.path()).unwrap();
+    assert_eq!(store.block_count().unwrap(), Some(5));
+    let found = blocking::local(job::verify(Config::default()), &store).unwrap();
+    assert_eq!((found.damaged.len(), found.affected.len()), (1, 0));
+}
