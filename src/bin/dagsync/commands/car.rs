@@ -187,8 +187,8 @@ fn export(
         super::go_on(stopped)?;
         // The disk works on each stretch as it is finished, so that little is left for the sync.
         if progress.written >= started + 2 * STRETCH {
-            start_writeback(file, started);
             started += STRETCH;
+            write_back(file, started);
         }
         bar(progress)
     };
@@ -197,11 +197,13 @@ fn export(
 
 const STRETCH: u64 = 4 << 20;
 
+/// Linux answers this advice by starting to write the dirty pages, and by dropping those that it
+/// has written since the last. Filling the same few pages again costs less than finding new ones.
 #[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
-fn start_writeback(file: &File, offset: u64) {
+fn write_back(file: &File, end: u64) {
+    let len = end.min(8 * STRETCH);
     #[cfg(target_os = "linux")]
-    let _ =
-        rustix::fs::fadvise(file, offset, STRETCH.try_into().ok(), rustix::fs::Advice::DontNeed);
+    let _ = rustix::fs::fadvise(file, end - len, len.try_into().ok(), rustix::fs::Advice::DontNeed);
 }
 
 fn explain(error: Error, writing: &str) -> Failure {
