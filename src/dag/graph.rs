@@ -39,6 +39,7 @@ pub(super) struct Links {
 }
 
 impl Graph {
+    /// How many lookups to warm at once.
     pub(crate) const WARM: usize = 128;
 
     pub(crate) fn new(hash: HashFn, formats: Formats) -> Self {
@@ -86,7 +87,7 @@ impl Graph {
         })
     }
 
-    /// Makes the coming lookups of `digests` cheaper. There should be about [`Self::WARM`].
+    /// Makes the coming lookups of `digests` cheaper.
     pub(crate) fn warm<'a>(&self, digests: impl Iterator<Item = &'a [u8]>) {
         self.digests.warm_known(digests);
     }

@@ -12,6 +12,7 @@ use super::dir;
 use super::error::{At, DiskError, Result};
 use super::shared::Shared;
 use super::{DiskStore, view};
+use crate::dag::Graph;
 use crate::durable::{Collected, Gc};
 use crate::error::{Error, Malformed};
 use crate::host::lock;
@@ -59,7 +60,7 @@ fn compact(
     let (mut collected, mut kept) = (Collected::default(), Vec::new());
     let mut entries = view.merged(|_| true).peekable();
     while entries.peek().is_some() {
-        let batch: Vec<_> = entries.by_ref().take(128).collect();
+        let batch: Vec<_> = entries.by_ref().take(Graph::WARM).collect();
         for (entry, live) in batch.iter().zip(live.has_digests(batch.iter().map(|e| e.digest))) {
             match census.keeps(entry, live) {
                 true => kept.push(*entry),

@@ -299,8 +299,7 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
 fn complete(roots: Vec<Cid>, config: Config) -> Machine<Vec<bool>> {
     Machine::new(config.limits, |port| async move {
         let mut dag = Dag::open(&port, &config).await?;
-        let roots: Vec<_> =
-            roots.iter().map(|cid| dag.graph.node(cid)).collect::<Result<_, _>>()?;
+        let roots = dag.graph.nodes(&roots)?;
         let gaps: Vec<_> = Closure::default().walk(&mut dag, &roots).await?.nodes().collect();
         let broken = Closure::above(&mut dag, &roots, &gaps).await?;
         Ok(roots.into_iter().map(|root| !broken.contains(root)).collect())

@@ -30,7 +30,6 @@ impl<'a> Exposure<'a> {
         dag: &mut Dag,
         cids: impl IntoIterator<Item = &'c Cid>,
     ) -> Result<Vec<Node>, Error> {
-        let cids: Vec<_> = cids.into_iter().collect();
         let nodes = dag.graph.nodes(cids)?;
         let (mut served, _) = dag.has(&nodes).await?;
         if !self.any_ref {
