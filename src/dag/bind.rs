@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use cid::Cid;
 
-use super::Dag;
+use super::{Dag, Graph};
 use crate::error::{Error, StoreError};
 use crate::format::Name;
 use crate::store::{Swap, Swapped, request};
@@ -118,6 +118,13 @@ impl Update {
 pub(crate) async fn judge(dag: &mut Dag, updates: &[Update]) -> Result<Vec<Status>, Error> {
     let (mut statuses, mut places, mut pairs) = (Vec::new(), Vec::new(), Vec::new());
     for (place, update) in updates.iter().enumerate() {
+        if place % Graph::WARM == 0 {
+            let moves = updates[place..]
+                .iter()
+                .take(Graph::WARM)
+                .filter_map(|u| Some([u.old.as_ref()?, &u.new]));
+            dag.graph.warm(moves.flatten().map(|cid| cid.hash().digest()));
+        }
         statuses.push(match update.old {
             None => Status::Created,
             Some(old) if old == update.new => Status::Unchanged,

@@ -119,10 +119,10 @@ impl Closure {
         mut on_edges: impl FnMut(Node, &[Node]),
     ) -> Result<Gaps, Error> {
         let (mut gaps, mut children, mut leaves) = (Gaps::default(), Vec::new(), Vec::new());
-        loop {
+        for depth in 0.. {
             let mut level = self.take_level();
             if level.is_empty() && leaves.is_empty() {
-                return Ok(gaps);
+                break;
             }
             if let Some(anchors) = &mut self.anchors {
                 level = anchors.unvouched(dag, level, &self.boundary).await?;
@@ -130,6 +130,9 @@ impl Closure {
 
             // Nothing waits on a leaf, so those beside a long chain gather into full batches.
             leaves.extend(level.extract_if(.., |node| node.leaf));
+            // An anchor may end a chain at any revision, and a wide level is a batch already.
+            let chains =
+                self.anchors.is_none() && depth >= Dag::CHAIN && level.len() <= Dag::NARROW;
             if level.is_empty() || leaves.len() >= Dag::BATCH {
                 if self.deep {
                     level.append(&mut leaves);
@@ -139,27 +142,60 @@ impl Closure {
                 gaps.absent.extend(absent);
             }
 
+            let mut tips = Vec::new();
             dag.read(&level, |dag, node, block| {
                 let Some(block) = block else {
                     gaps.absent.push(node);
                     return Ok(());
                 };
-                if self.deep && !self.settled.contains_block(node) {
-                    dag.port.count(|progress| {
-                        progress.checked_blocks += 1;
-                        progress.checked_bytes += block.len() as u64;
-                    });
-                }
+                self.count(dag, node, &block);
                 match dag.graph.children(node, &block, &mut children) {
                     Ok(()) => {
                         on_edges(node, &children);
                         self.settle(node, &children);
+                        tips.extend(chains.then(|| dag.graph.prev(node, &block)?).flatten());
                     }
                     Err(error) => gaps.opaque.push((node, error)),
                 }
                 Ok(())
             })
             .await?;
+            for tip in tips {
+                self.follow(dag, tip, &mut on_edges).await?;
+            }
+        }
+        Ok(gaps)
+    }
+
+    /// Settles a stretch of the chain from `tip`, so that its trees are read side by side.
+    async fn follow(
+        &mut self,
+        dag: &mut Dag,
+        tip: Node,
+        mut on_edges: impl FnMut(Node, &[Node]),
+    ) -> Result<(), Error> {
+        if self.settled.contains(tip) {
+            return Ok(());
+        }
+        dag.follow(tip, |dag, node, block, children| {
+            let fresh = !self.settled.contains(node);
+            if fresh {
+                self.count(dag, node, &block);
+                on_edges(node, children);
+                self.settle(node, children);
+            }
+            fresh
+        })
+        .await
+    }
+
+    #[inline]
+    fn count(&self, dag: &Dag, node: Node, block: &[u8]) {
+        if self.deep && !self.settled.contains_block(node) {
+            dag.port.count(|progress| {
+                progress.checked_blocks += 1;
+                progress.checked_bytes += block.len() as u64;
+            });
         }
     }
 

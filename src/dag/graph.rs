@@ -6,9 +6,7 @@ use core::{mem, ops::Range};
 use cid::Cid;
 
 use crate::error::{Error, Limit, Unsupported};
-use crate::format::{
-    Block, Codec, Digests, Formats, HashFn, Link, Multihash, RevisionLinks, sort_cids,
-};
+use crate::format::{Codec, Digests, Formats, HashFn, Link, Multihash, RevisionLinks, sort_cids};
 
 /// A full CID, in eight bytes. Twins, which read one block in different ways, share `block`.
 ///
@@ -137,17 +135,18 @@ impl Graph {
         Ok(())
     }
 
-    /// Adds the CID of `block` to `links`, and then its stored children. Returns their places.
+    /// Adds `link` to `links`, and then its stored children. Returns their places.
     #[inline]
     pub(super) fn parse(
         &self,
-        block: &Block,
+        link: Link<'_>,
+        data: &[u8],
         links: &mut Links,
     ) -> Result<Range<usize>, Box<Error>> {
-        let (start, link) = (links.nodes.len(), Link::from(block.cid()));
+        let start = links.nodes.len();
         links.push(&self.formats, link)?;
         if !links.nodes[start].leaf {
-            self.parse_children(link, block.data(), links)?;
+            self.parse_children(link, data, links)?;
         }
         Ok(start..links.nodes.len())
     }
@@ -176,6 +175,12 @@ impl Graph {
             node.block = number(&mut self.digests, digest)?;
         }
         Ok(nodes)
+    }
+
+    /// Whether the codec of `node` is that of revisions.
+    #[inline]
+    pub(super) fn may_be_revision(&self, node: Node) -> bool {
+        self.link(node).codec == Codec::DAG_CBOR.code()
     }
 
     /// `None` if `node` is not a revision, and otherwise its `prev`.

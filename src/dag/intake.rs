@@ -153,7 +153,8 @@ impl Intake {
         offsets: &[u64],
     ) -> Result<(), Error> {
         self.links.clear();
-        let parse = |block: &Block| dag.graph.parse(block, &mut self.links);
+        let parse =
+            |block: &Block| dag.graph.parse(block.cid().into(), block.data(), &mut self.links);
         let parsed: Vec<_> = blocks.iter().map(parse).collect();
         dag.graph.warm_links(&self.links);
 

@@ -2,17 +2,22 @@
 
 use alloc::{vec, vec::Vec};
 
-use hashbrown::{HashMap, HashSet};
+use hashbrown::HashSet;
 
 use super::forest::Forest;
-use super::{Dag, Graph, Node, NodeSet};
+use super::{Dag, Graph, Node, NodeSet, without_repeats};
 use crate::error::Error;
 
 /// What is known of which nodes are revisions.
 #[derive(Default)]
 pub(crate) struct Lineage {
-    /// `None` for a node that is absent or not a revision, and otherwise its `prev`.
-    known: HashMap<Node, Option<Option<Node>>>,
+    loaded: NodeSet,
+    revisions: NodeSet,
+    /// By block, since only one of a set of twins can be a revision.
+    prevs: Vec<Option<Node>>,
+    count: usize,
+    /// How many loads in a row have read only a few blocks.
+    narrow_loads: usize,
     /// Whether arriving revisions are worth remembering, to spare reading them back.
     pub(crate) listening: bool,
 }
@@ -20,35 +25,56 @@ pub(crate) struct Lineage {
 impl Lineage {
     #[inline]
     pub(super) fn overhear(&mut self, graph: &mut Graph, node: Node, data: &[u8]) {
-        if self.listening
-            && !node.leaf
-            && let Some(prev) = graph.prev(node, data)
-        {
-            self.known.insert(node, Some(prev));
+        if self.listening && !node.leaf {
+            self.learn(graph, node, data);
         }
+    }
+
+    /// Returns whether `node` is news.
+    fn learn(&mut self, graph: &mut Graph, node: Node, data: &[u8]) -> bool {
+        let fresh = self.loaded.insert(node);
+        if fresh && let Some(prev) = graph.prev(node, data) {
+            let block = node.block as usize;
+            self.prevs.resize(self.prevs.len().max(block + 1), None);
+            self.prevs[block] = prev;
+            self.revisions.insert(node);
+            self.count += 1;
+        }
+        fresh
     }
 
     /// Whether `node`, which must have been loaded, is a revision.
     pub(crate) fn is_revision(&self, node: Node) -> bool {
-        self.known.get(&node).is_some_and(Option::is_some)
+        self.revisions.contains(node)
     }
 
     fn prev(&self, node: Node) -> Option<Node> {
-        self.known.get(&node).copied().flatten().flatten()
+        self.is_revision(node).then(|| self.prevs[node.block as usize])?
     }
 }
 
 impl Dag {
-    /// Learns which of `nodes` are revisions.
+    /// Learns which of `nodes` are revisions. An absent one is not, until it arrives.
     pub(crate) async fn load_lineage(&mut self, mut nodes: Vec<Node>) -> Result<(), Error> {
-        let known = &mut self.lineage.known;
-        nodes.retain(|&node| !node.leaf && known.try_insert(node, None).is_ok());
-        self.read(&nodes, |dag, node, block| {
-            match block {
-                Some(block) => dag.lineage.known.insert(node, dag.graph.prev(node, &block)),
-                // It may yet arrive.
-                None => dag.lineage.known.remove(&node),
-            };
+        nodes.retain(|&node| {
+            self.graph.may_be_revision(node) && !self.lineage.loaded.contains(node)
+        });
+        if nodes.is_empty() {
+            return Ok(());
+        }
+        let narrow_loads = &mut self.lineage.narrow_loads;
+        *narrow_loads = if nodes.len() <= Self::NARROW { *narrow_loads + 1 } else { 0 };
+        if *narrow_loads > Self::CHAIN {
+            for &tip in &nodes {
+                self.follow(tip, |dag, node, block, _| {
+                    dag.lineage.learn(&mut dag.graph, node, &block)
+                })
+                .await?;
+            }
+            nodes.retain(|&node| !self.lineage.loaded.contains(node));
+        }
+        self.read(&without_repeats(nodes), |dag, node, block| {
+            block.inspect(|block| _ = dag.lineage.learn(&mut dag.graph, node, block));
             Ok(())
         })
         .await
@@ -63,7 +89,7 @@ impl Dag {
 
         // Each pair walks by itself and stops at its goal, unless many tread the same long chain.
         let mut hops = 0;
-        while !walkers.is_empty() && hops <= 4 * (self.lineage.known.len() + pairs.len()) {
+        while !walkers.is_empty() && hops <= 4 * (self.lineage.count + pairs.len()) {
             self.load_lineage(walkers.iter().map(|&(_, at)| at).collect()).await?;
             hops += walkers.len();
             walkers.retain_mut(|(i, at)| {

@@ -144,6 +144,28 @@ impl Lookahead {
         deferred.iter().for_each(|&node| self.forget(node));
     }
 
+    /// Fetches a stretch of the chain from `tip`, as far as the walk `needs` it.
+    pub(super) async fn follow(
+        &mut self,
+        dag: &mut Dag,
+        tip: Node,
+        needs: impl Fn(Node) -> bool,
+    ) -> Result<(), Error> {
+        if tip.leaf || self.slots.contains_key(&tip) || !self.has_room(dag) {
+            return Ok(());
+        }
+        dag.follow(tip, |_, node, data, children| match self.slots.entry(node) {
+            Entry::Vacant(slot) if needs(node) => {
+                let fetched = Fetched { data, children: children.to_vec() };
+                self.bytes += fetched.weight();
+                slot.insert(Slot::Ready { fetched, scanned: Cell::new(0) });
+                true
+            }
+            _ => false,
+        })
+        .await
+    }
+
     /// Whether to ask for more before the walk runs dry, so that a slow store works while the
     /// host writes.
     pub(super) fn runs_low(&self, dag: &Dag) -> bool {

@@ -6,6 +6,7 @@ mod exclusion;
 mod forest;
 mod graph;
 mod guess;
+mod history;
 mod intake;
 mod lineage;
 mod lookahead;
@@ -34,6 +35,7 @@ use crate::format::{HashFn, Multihash, Path, Resolver, Selection, Spread, Step};
 use crate::machine::{Config, Limits, Port};
 use crate::store::{Mark, request};
 use crate::wire::Resolved;
+use history::Stride;
 
 /// A store, seen as a graph of nodes.
 pub(crate) struct Dag {
@@ -42,6 +44,8 @@ pub(crate) struct Dag {
     pub(crate) lineage: Lineage,
     pub(crate) limits: Limits,
     spread: Option<Spread>,
+    /// `None` once the store has said that it cannot follow a chain.
+    stride: Option<Stride>,
     /// Blocks that were read and did not match their hash. Such a read counts as absent.
     pub(crate) damaged: BlockSet,
 }
@@ -59,6 +63,7 @@ impl Dag {
             lineage: Lineage::default(),
             limits: config.limits,
             spread: config.spread,
+            stride: Some(Stride::SHORTEST),
             damaged: BlockSet::default(),
         })
     }
@@ -95,15 +100,22 @@ impl Dag {
         nodes: &[Node],
         scope: &Selection,
     ) -> Result<(Vec<(Node, Mark)>, Vec<Node>), Error> {
-        let (mut marked, mut rest) = (Vec::new(), Vec::new());
-        for batch in nodes.chunks(Self::BATCH) {
-            let roots = self.graph.cids(batch);
+        // In the order of digests, each batch keeps to one part of a sorted table.
+        let mut order = Vec::from_iter(0..nodes.len());
+        order.sort_by_cached_key(|&place| {
+            self.graph.digest(nodes[place]).first_chunk().map(|&head| u32::from_be_bytes(head))
+        });
+        let mut marks = vec![None; nodes.len()];
+        for batch in order.chunks(Self::BATCH) {
+            let roots = batch.iter().map(|&place| self.graph.cid(nodes[place])).collect();
             let answer = self.port.ask(request::Marks { roots, scope: scope.clone() }).await?;
-            for (&node, mark) in batch.iter().zip(answer) {
-                match mark {
-                    Some(mark) => marked.push((node, mark)),
-                    None => rest.push(node),
-                }
+            batch.iter().zip(answer).for_each(|(&place, mark)| marks[place] = mark);
+        }
+        let (mut marked, mut rest) = (Vec::new(), Vec::new());
+        for (&node, mark) in nodes.iter().zip(marks) {
+            match mark {
+                Some(mark) => marked.push((node, mark)),
+                None => rest.push(node),
             }
         }
         Ok((marked, rest))

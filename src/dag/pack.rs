@@ -44,9 +44,6 @@ enum Task {
 }
 
 impl Packer {
-    /// A descent this long is a chain. What lies beside it is needed only after all of it.
-    const CHAIN: usize = 8;
-
     pub(crate) fn new(framing: Framing, rules: Rules) -> Self {
         Self { framing, rules, lookahead: Lookahead::new(framing == Framing::File) }
     }
@@ -77,7 +74,7 @@ impl Packer {
             }
             let Fetched { data, children } = match self.lookahead.take(node) {
                 Some(fetched) => fetched?,
-                None => self.fetch(dag, node, &stack, descent < Self::CHAIN).await?,
+                None => self.fetch(dag, node, &stack, descent < Dag::CHAIN).await?,
             };
             stack.pop();
             if let Task::Visit(node) = task {
@@ -90,7 +87,7 @@ impl Packer {
 
             // A leaf is only read to be emitted.
             if (node.leaf || self.rules.emits(&dag.graph, node)) && !self.emit(dag, node, data) {
-                self.writable(dag, &stack, descent < Self::CHAIN).await?;
+                self.writable(dag, &stack, descent < Dag::CHAIN).await?;
             }
         }
         dag.port.hold_blocks(0);
@@ -117,6 +114,10 @@ impl Packer {
         stack: &[Task],
         speculate: bool,
     ) -> Result<Fetched, Error> {
+        // What lies beside a chain is needed only after all of it.
+        if !speculate {
+            self.lookahead.follow(dag, node, |node| self.rules.enters(node)).await?;
+        }
         poll_fn(|_| {
             dag.port.check_output()?;
             self.lookahead.collect(dag);

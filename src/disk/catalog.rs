@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use bytes::{Buf, BufMut};
 use cid::Cid;
 
-use super::lmdb::{Fault, Reader, Tx, Writer};
+use super::lmdb::{Cursor, Fault, Reader, Tx, Writer};
 use crate::durable::Moved;
 use crate::format::{HashFn, Link, Name, Selection};
 use crate::segment::index::{self, Listing};
@@ -86,22 +86,11 @@ impl Reader<'_> {
     pub(super) fn marks(self, roots: &[Cid], scope: &Selection) -> Tx<Vec<Option<Mark>>> {
         let mut order: Vec<_> = (0..roots.len()).collect();
         order.sort_by_cached_key(|&place| index::prefix(roots[place].hash().digest()));
-        let mut marks = vec![None; roots.len()];
+        let (mut marks, mut cursor) = (vec![None; roots.len()], Cursor::new(self));
         for place in order {
-            marks[place] = self.mark(&roots[place], scope)?;
+            marks[place] = mark(&mut cursor, &mark_key(&roots[place], ""), scope)?;
         }
         Ok(marks)
-    }
-
-    /// A root has one record for each name that ever pointed at it, all with the same mark.
-    fn mark(self, root: &Cid, scope: &Selection) -> Tx<Option<Mark>> {
-        for record in self.scan(&mark_key(root, ""))? {
-            let (name, mut mark) = record?;
-            if scope.matches(&parse_name(name)?) {
-                return Ok(Some(Mark(mark.try_get_u64()?)));
-            }
-        }
-        Ok(None)
     }
 
     pub(super) fn segments(self) -> Tx<Vec<Segment>> {
@@ -211,7 +200,8 @@ impl Writer<'_> {
             match new {
                 Some(target) => {
                     self.put(&name_key(name), &Link::from(target).to_bytes())?;
-                    bound.push((index::prefix(target.hash().digest()), target, name));
+                    let key = mark_key(target, name.as_str());
+                    bound.push((index::prefix(target.hash().digest()), key, name.as_str().len()));
                 }
                 None => self.delete(&name_key(name))?,
             }
@@ -229,9 +219,14 @@ impl Writer<'_> {
         // In the order of their keys, many marks touch each page once.
         bound.sort_unstable_by_key(|&(prefix, ..)| prefix);
         let all = Selection::all();
-        for (_, target, name) in bound {
-            let Mark(mark) = self.reader().mark(target, &all)?.unwrap_or(Mark(state.clock));
-            self.put(&mark_key(target, name.as_str()), &mark.to_be_bytes())?;
+        for batch in bound.chunks(256) {
+            let mut cursor = Cursor::new(self.reader());
+            let roots = batch.iter().map(|(_, key, name_len)| &key[..key.len() - name_len]);
+            let marks = roots.map(|root| mark(&mut cursor, root, &all)).collect::<Tx<Vec<_>>>()?;
+            drop(cursor);
+            for ((_, key, _), mark) in batch.iter().zip(marks) {
+                self.put(key, &mark.map_or(state.clock, |mark| mark.0).to_be_bytes())?;
+            }
         }
         self.set_state(&state)?;
         Ok(results)
@@ -272,6 +267,16 @@ impl Writer<'_> {
             Ok(!settled.get(digest).is_some_and(|ids| same(ids, record)))
         })
     }
+}
+
+/// A root has one record under `prefix` for each name that ever pointed at it, all with one mark.
+fn mark(cursor: &mut Cursor<'_>, prefix: &[u8], scope: &Selection) -> Tx<Option<Mark>> {
+    cursor.find(prefix, |name, mut mark| {
+        match scope.is_all() || scope.matches(&parse_name(name)?) {
+            true => Ok(Some(Mark(mark.try_get_u64()?))),
+            false => Ok(None),
+        }
+    })
 }
 
 fn name_key(name: &Name) -> Vec<u8> {

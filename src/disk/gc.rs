@@ -1,24 +1,25 @@
 //! Garbage collection: mark, copy what stays out of wasteful segments, swap, and sweep.
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use bytes::Bytes;
+use hashbrown::HashSet;
 
+use super::DiskStore;
 use super::appender::Appender;
 use super::dir;
 use super::error::{At, DiskError, Result};
 use super::shared::Shared;
-use super::{DiskStore, view};
+use super::view::{self, View};
 use crate::dag::Graph;
 use crate::durable::{Collected, Gc};
 use crate::error::{Error, Malformed};
 use crate::host::lock;
 use crate::job::Reachable;
 use crate::machine::Output;
-use crate::segment::index::Layout;
+use crate::segment::index::{Entry, Layout, Listing};
 use crate::segment::{self, Builder, Census, FileId, Location, Segment, Segments};
 use crate::store::StoreResult;
 
@@ -57,22 +58,23 @@ fn compact(
     let segments = shared.catalog.read(|catalog| catalog.segments())?;
     let view = shared.view()?;
     let mut census = Census::new(&segments, spares);
-    let (mut collected, mut kept) = (Collected::default(), Vec::new());
+    let (mut stays, mut in_use) = (Vec::new(), HashSet::new());
     let mut entries = view.merged(|_| true).peekable();
     while entries.peek().is_some() {
         let batch: Vec<_> = entries.by_ref().take(Graph::WARM).collect();
         for (entry, live) in batch.iter().zip(live.has_digests(batch.iter().map(|e| e.digest))) {
-            match census.keeps(entry, live) {
-                true => kept.push(*entry),
-                false => collected.removed_blocks += 1,
-            }
+            let keeps = census.keeps(entry, live);
+            in_use.extend(keeps.then_some(entry.location.segment));
+            stays.push(keeps);
         }
     }
-    collected.kept_blocks = kept.len() as u64;
     // An entry that points nowhere would make the real place of its block look like garbage.
-    let listed: HashSet<_> =
-        shared.catalog.read(|catalog| catalog.segments())?.iter().map(|s| s.id).collect();
-    if !kept.iter().all(|entry| listed.contains(&entry.location.segment)) {
+    shared
+        .catalog
+        .read(|catalog| catalog.segments())?
+        .iter()
+        .for_each(|s| _ = in_use.remove(&s.id));
+    if !in_use.is_empty() {
         return Err(DiskError::BadIndex(
             shared.dir.data.clone(),
             Malformed("it names an unknown segment"),
@@ -81,8 +83,7 @@ fn compact(
     }
 
     let retired = census.retired();
-    let written = segment::relocate(shared, shared.hash, &retired, &mut kept)?;
-    let index = view::write_index(&shared.dir, Layout::of(shared.hash), kept.into_iter())?;
+    let (index, written) = rewrite(shared, &view, &stays, &retired)?;
     let expired: HashSet<_> =
         segments.iter().filter(|s| !spares(s.time)).chain(&retired).map(|s| s.id).collect();
     // The marks go in the very transaction that makes the blocks under them disappear.
@@ -96,7 +97,30 @@ fn compact(
     })?;
 
     let total = |segments: &[Segment]| segments.iter().map(|segment| segment.len).sum::<u64>();
-    Ok(Collected { freed_bytes: total(&retired).saturating_sub(total(&written)), ..collected })
+    Ok(Collected {
+        kept_blocks: index.entries,
+        removed_blocks: stays.len() as u64 - index.entries,
+        freed_bytes: total(&retired).saturating_sub(total(&written)),
+    })
+}
+
+/// Copies the blocks that stay out of `retired`. Returns the index of all that stay, and the copies.
+fn rewrite(
+    shared: &Shared,
+    view: &View,
+    stays: &[bool],
+    retired: &[Segment],
+) -> Result<(Listing, Vec<Segment>), Error> {
+    let ids: HashSet<_> = retired.iter().map(|segment| segment.id).collect();
+    let moves = |entry: &Entry<'_>| ids.contains(&entry.location.segment);
+    let kept =
+        || view.merged(|_| true).zip(stays).filter_map(|(entry, stays)| stays.then_some(entry));
+    let mut moved: Vec<_> =
+        if ids.is_empty() { Vec::new() } else { kept().filter(moves).collect() };
+    let written = segment::relocate(shared, shared.hash, retired, &mut moved)?;
+    let mut moved = moved.into_iter();
+    let entries = kept().filter_map(|entry| if moves(&entry) { moved.next() } else { Some(entry) });
+    Ok((view::write_index(&shared.dir, Layout::of(shared.hash), entries)?, written))
 }
 
 impl Segments for Shared {

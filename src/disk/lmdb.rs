@@ -1,10 +1,14 @@
 //! Transactions on the one LMDB table under the catalog.
 
+use std::borrow::Cow;
 use std::io;
+use std::ops::Bound;
 use std::path::Path;
 
 use heed::types::Bytes;
-use heed::{CommitOrAbort, Database, Env, EnvFlags, EnvOpenOptions, RoTxn, RwTxn, WithoutTls};
+use heed::{
+    CommitOrAbort, Database, Env, EnvFlags, EnvOpenOptions, RoRange, RoTxn, RwTxn, WithoutTls,
+};
 
 use super::dir::{Access, Dir, Lock};
 use super::error::{DiskError, Result};
@@ -109,6 +113,66 @@ impl<'a> Reader<'a> {
             let (key, value) = record?;
             Ok((&key[skip..], value))
         }))
+    }
+}
+
+/// Scans under one prefix after another. Where they ascend and lie close, it steps from each to the
+/// next, and spares a search of the tree.
+pub(super) struct Cursor<'a> {
+    reader: Reader<'a>,
+    rest: Option<RoRange<'a, Bytes, Bytes>>,
+    current: Option<(&'a [u8], &'a [u8])>,
+    /// No key lies between this and the current one.
+    floor: Cow<'a, [u8]>,
+}
+
+impl<'a> Cursor<'a> {
+    /// A search costs about as much as this many steps.
+    const STEPS: usize = 8;
+
+    pub(super) fn new(reader: Reader<'a>) -> Self {
+        Self { reader, rest: None, current: None, floor: Cow::default() }
+    }
+
+    /// The first result that `pick` gives for a record under `prefix`, given the rest of its key.
+    pub(super) fn find<T>(
+        &mut self,
+        prefix: &[u8],
+        pick: impl Fn(&[u8], &[u8]) -> Tx<Option<T>>,
+    ) -> Tx<Option<T>> {
+        self.seek(prefix)?;
+        while let Some((key, value)) = self.current
+            && let Some(rest) = key.strip_prefix(prefix)
+        {
+            if let Some(found) = pick(rest, value)? {
+                return Ok(Some(found));
+            }
+            self.step()?;
+        }
+        Ok(None)
+    }
+
+    /// Moves to the first record at or after `key`.
+    fn seek(&mut self, key: &[u8]) -> Tx<()> {
+        if self.rest.is_some() && *self.floor < *key {
+            for _ in 0..Self::STEPS {
+                if self.current.is_none_or(|(current, _)| current >= key) {
+                    return Ok(());
+                }
+                self.step()?;
+            }
+        }
+        let range = (Bound::Included(key), Bound::Unbounded);
+        self.rest = Some(self.reader.table.range(self.reader.txn, &range)?);
+        self.step()?;
+        self.floor = key.to_vec().into();
+        Ok(())
+    }
+
+    fn step(&mut self) -> Tx<()> {
+        self.floor = self.current.map(|(key, _)| key).unwrap_or_default().into();
+        self.current = self.rest.as_mut().and_then(Iterator::next).transpose()?;
+        Ok(())
     }
 }
 

@@ -55,7 +55,7 @@ impl Mapped {
     pub(super) fn find(&self, digest: &[u8]) -> Option<Entry<'_>> {
         let entries = self.entries();
         let Some(guide) = self.guide.get() else {
-            let due = 256 + self.listing.entries / 32;
+            let due = 256 + self.listing.entries / 128;
             if self.searches.fetch_add(1, Ordering::Relaxed) == due
                 && self.listing.entries < u32::MAX.into()
             {

@@ -130,19 +130,12 @@ impl DiskStore {
         Ok(segment::within_budget(keys.enumerate().map(locate), budget))
     }
 
-    /// Reads a small block that is asked for by itself.
-    fn read_lone(&self, location: Location) -> StoreResult<Option<Bytes>> {
-        // The trail is taken out, so that other threads do not wait for this one's disk.
+    /// Lends the trail, taken out so that other threads do not wait for this one's disk.
+    fn on_trail<T>(&self, read: impl FnOnce(&mut Trail) -> T) -> T {
         let mut trail = std::mem::take(&mut *lock(&self.handle.trail));
-        if trail.section(location).is_none() {
-            let stretch = trail.next_stretch(location);
-            let bytes =
-                self.shared.read_range(stretch.segment, stretch.offset.into()..stretch.end())?;
-            self.shared.view()?.warm(trail.follow(stretch, bytes));
-        }
-        let block = trail.section(location).map(Bytes::copy_from_slice).map(segment::block_of);
+        let value = read(&mut trail);
         *lock(&self.handle.trail) = trail;
-        Ok(block)
+        value
     }
 }
 
@@ -153,7 +146,7 @@ impl Store for DiskStore {
 
     fn get(&self, keys: &[Multihash], budget: usize) -> StoreResult<Vec<Option<Bytes>>> {
         match self.locate(keys, budget, true)?[..] {
-            [Some(lone)] if lone.len <= Trail::MAX_SECTION => Ok(vec![self.read_lone(lone)?]),
+            [Some(lone)] => Ok(vec![self.on_trail(|trail| trail.read(&self.shared, lone))?]),
             // Blocks keep their whole read alive, so the gaps in it count against memory too.
             ref locations => Ok(self.shared.read_all(locations, 512, segment::block_of)?),
         }
@@ -229,6 +222,18 @@ impl Store for DiskStore {
         let unpublished = lock(&self.handle.writer).unpublished().count() as u64;
         let listings = self.shared.view()?.listings();
         Ok(Some(listings.iter().fold(unpublished, |sum, listing| sum + listing.entries)))
+    }
+
+    fn history(&self, tip: &Cid, budget: usize) -> StoreResult<Option<Vec<Bytes>>> {
+        let view = self.shared.view()?;
+        let get = |trail: &mut Trail, key: &Multihash| match view
+            .find(key.digest())
+            .filter(|_| key.code() == self.shared.hash.code())
+        {
+            Some(location) => Ok(trail.read(&self.shared, location)?),
+            None => Ok(None),
+        };
+        self.on_trail(|trail| store::follow_prev(tip, budget, |key| get(trail, key))).map(Some)
     }
 
     fn discard(&self, keys: &[Multihash]) -> StoreResult<()> {

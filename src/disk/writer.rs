@@ -1,5 +1,6 @@
 //! The writing side of one handle.
 
+use std::cell::LazyCell;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -171,9 +172,12 @@ impl Writer {
                     .iter()
                     .zip(&results)
                     .filter(|(swap, result)| **result == Swapped::Done && swap.new.is_some());
-                let bound: HashSet<_> = done.map(|(swap, _)| swap.name.as_str()).collect();
+                let any_bound = done.clone().next().is_some();
+                let bound = LazyCell::new(|| {
+                    HashSet::<_>::from_iter(done.map(|(swap, _)| swap.name.as_str()))
+                });
                 let claimed = catalog.claim_orphans(|id, names| {
-                    !bound.is_empty() && this.unclaimed.contains(&id)
+                    any_bound && this.unclaimed.contains(&id)
                         || names.lines().any(|name| bound.contains(name))
                 })?;
                 this.unclaimed.retain(|id| !claimed.contains(id));

@@ -7,7 +7,7 @@ use cid::Cid;
 use crate::dag::{self, Change, Closure, Dag, Update, without_repeats};
 use crate::error::{Error, NotFound};
 use crate::format::{Name, Path, Revision};
-use crate::machine::{Config, Machine};
+use crate::machine::{Config, Machine, Port};
 use crate::session::Target;
 
 /// Points `name` at `target`, under a session's rules: the closure must be complete, and the move
@@ -47,7 +47,7 @@ pub fn remove(names: Vec<Name>, config: Config) -> Machine<Vec<Change>> {
 pub fn resolve(target: Target, path: Option<Path>, config: Config) -> Machine<Cid> {
     Machine::new(config.limits, |port| async move {
         let mut dag = Dag::open(&port, &config).await?;
-        let cid = target.resolve(&port.names().await?)?;
+        let cid = look_up(&port, &target).await?;
         let root = dag.graph.node(&cid)?;
         dag.require(&[root]).await?;
         match path {
@@ -63,14 +63,45 @@ pub fn resolve(target: Target, path: Option<Path>, config: Config) -> Machine<Ci
 pub fn log(target: Target, max: usize, config: Config) -> Machine<Vec<(Cid, Revision)>> {
     Machine::new(config.limits, |port| async move {
         let mut dag = Dag::open(&port, &config).await?;
-        let (mut next, mut revisions) = (Some(target.resolve(&port.names().await?)?), Vec::new());
-        while let Some(cid) = next.take().filter(|_| revisions.len() < max) {
+        let mut log =
+            Log { next: Some(look_up(&port, &target).await?), max, revisions: Vec::new() };
+        while let Some(cid) = log.wanted() {
             let node = dag.graph.node(&cid)?;
-            if let Some(revision) = Revision::decode(&cid, &dag.read_one(node).await?) {
-                next = revision.prev;
-                revisions.push((cid, revision));
+            dag.follow(node, |_, _, block, _| log.add(&block)).await?;
+            if log.wanted() == Some(cid) {
+                log.add(&dag.read_one(node).await?);
             }
         }
-        Ok::<_, Error>(revisions)
+        Ok(log.revisions)
     })
+}
+
+struct Log {
+    next: Option<Cid>,
+    max: usize,
+    revisions: Vec<(Cid, Revision)>,
+}
+
+impl Log {
+    fn wanted(&self) -> Option<Cid> {
+        self.next.filter(|_| self.revisions.len() < self.max)
+    }
+
+    /// Takes the block that is wanted, and returns whether another is.
+    fn add(&mut self, block: &[u8]) -> bool {
+        if let Some(cid) = self.next.take()
+            && let Some(revision) = Revision::decode(&cid, block)
+        {
+            self.next = revision.prev;
+            self.revisions.push((cid, revision));
+        }
+        self.wanted().is_some()
+    }
+}
+
+async fn look_up(port: &Port, target: &Target) -> Result<Cid, Error> {
+    match target {
+        Target::Cid(cid) => Ok(*cid),
+        Target::Name(_) => target.resolve(&port.names().await?),
+    }
 }

@@ -1,6 +1,6 @@
 //! Garbage collection's choices: which entries stay, and which segments are rewritten.
 
-use std::collections::{HashMap, HashSet};
+use hashbrown::{HashMap, HashSet};
 
 use super::FileId;
 use super::index::Entry;

@@ -8,7 +8,7 @@ use cid::Cid;
 use hashbrown::{HashMap, HashSet};
 
 use super::orphans::Orphans;
-use super::{Lease, Mark, Store, StoreResult, Swap, Swapped, check_hashes, get_each};
+use super::{Lease, Mark, Store, StoreResult, Swap, Swapped, check_hashes, follow_prev, get_each};
 use crate::error::StoreError;
 use crate::format::{Block, Codec, Digests, HashFn, Multihash, Name, Revision, Selection};
 
@@ -234,6 +234,11 @@ impl Store for MemoryStore {
     fn keys(&self) -> StoreResult<Option<Vec<Multihash>>> {
         let content = self.0.read();
         Ok(Some(content.keys(0..content.blocks.len() as u32)))
+    }
+
+    fn history(&self, tip: &Cid, budget: usize) -> StoreResult<Option<Vec<Bytes>>> {
+        let content = self.0.read();
+        follow_prev(tip, budget, |key| Ok(content.get(key).cloned())).map(Some)
     }
 
     fn discard(&self, keys: &[Multihash]) -> StoreResult<()> {

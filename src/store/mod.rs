@@ -14,7 +14,7 @@ pub use memory::MemoryStore;
 pub use request::{Reply, Request};
 
 use crate::error::StoreError;
-use crate::format::{Block, HashFn, Multihash, Name, Selection};
+use crate::format::{Block, HashFn, Multihash, Name, RevisionLinks, Selection};
 
 /// The result of a store operation.
 pub type StoreResult<T> = Result<T, StoreError>;
@@ -119,6 +119,10 @@ operations! {
     /// [`job::verify`](crate::job::verify) has no need of `keys`. `None` is always safe.
     fn block_count(&self) -> Option<u64> = Ok(None);
 
+    /// The block of `tip` and those on its `prev` chain, in order and up to about `budget` bytes.
+    /// It may stop anywhere, and does before an absent block. `None` if it is no quicker than `get`.
+    fn history(&self, tip: &Cid, budget: usize) -> Option<Vec<Bytes>> = Ok(None);
+
     /// These blocks are damaged or lost. The store forgets them, so that `put` takes them again,
     /// and drops all its marks, even if `keys` is empty.
     fn discard(&self, keys: &[Multihash]) -> () =
@@ -201,6 +205,24 @@ pub fn get_each(
         if bytes >= budget {
             break;
         }
+    }
+    Ok(blocks)
+}
+
+/// Answers [`Store::history`], given a way of reading one block.
+pub fn follow_prev(
+    tip: &Cid,
+    budget: usize,
+    mut get: impl FnMut(&Multihash) -> StoreResult<Option<Bytes>>,
+) -> StoreResult<Vec<Bytes>> {
+    let (mut blocks, mut bytes, mut next) = (Vec::new(), 0, Some(*tip));
+    while let Some(cid) = next
+        && let Some(block) = get(cid.hash())?
+    {
+        bytes += block.len();
+        let revision = RevisionLinks::parse(cid.codec(), &block).filter(|_| bytes < budget);
+        next = revision.and_then(|revision| revision.prev?.to_cid());
+        blocks.push(block);
     }
     Ok(blocks)
 }

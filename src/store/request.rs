@@ -81,6 +81,7 @@ requests! {
         where |answer| |query: &Has| answer.len() == query.keys.len();
     Get, get(keys: Vec<Multihash>, budget: usize) as (keys, *budget) -> Vec<Option<Bytes>>,
         where |answer| |query: &Get| (1..=query.keys.len()).contains(&answer.len());
+    History, history(tip: Cid, budget: usize) as (tip, *budget) -> Option<Vec<Bytes>>;
     Put, put(blocks: Vec<Block>) as (blocks) -> ();
     Names, names() as () -> Vec<(Name, Cid)>;
     Bind, bind(swaps: Vec<Swap>) as (swaps) -> Vec<Swapped>,

@@ -1,4 +1,4 @@
-//! The rules for `marks`, `newer` and `discard`. A false hint makes a sync skip blocks.
+//! The rules for `marks`, `newer`, `history` and `discard`. A false hint makes a sync skip blocks.
 
 use cid::Cid;
 
@@ -20,6 +20,25 @@ pub(super) async fn check(subject: &Subject<'_, impl Serve>) -> Verdict {
         subject.session(commit(subject, &history, prev, root)).await?;
         subject.session(check_newer(subject, &history)).await?;
         prev = Some(root);
+    }
+    subject.session(check_history(subject, &history)).await
+}
+
+/// Two more revisions follow `history`, and the older is never stored.
+async fn check_history(subject: &Subject<'_, impl Serve>, history: &[Block]) -> Verdict {
+    let follow =
+        |prev: &Block| Revision::new(*history[0].cid(), Some(*prev.cid())).to_block(subject.hash);
+    let whole: Vec<_> = history.iter().rev().step_by(2).collect();
+    let absent = follow(whole[0]);
+    let above = follow(&absent);
+    subject.put(core::slice::from_ref(&above)).await?;
+    for (tip, stored) in [(whole[0], &whole[..]), (&above, &[&above]), (&absent, &[])] {
+        let query = request::History { tip: *tip.cid(), budget: 1 << 20 };
+        let answer = subject.ask(query).await?.unwrap_or_default();
+        ensure!(
+            answer.iter().eq(stored.iter().map(|block| block.data()).take(answer.len())),
+            "`history` answers with other blocks than the stored ones on the `prev` chain"
+        );
     }
     Ok(())
 }
@@ -81,6 +100,11 @@ pub(super) async fn check_discard(subject: &Subject<'_, impl Serve>) -> Verdict 
     let mut expected = stored(&blocks);
     expected[0].1 = None;
     subject.expect_blocks(&expected, 1 << 20, "after `discard`").await?;
+    let history = subject.ask(request::History { tip: lost, budget: 1 << 20 }).await?;
+    ensure!(
+        history.unwrap_or_default().is_empty(),
+        "after `discard`, `history` still has the block"
+    );
     for root in [lost, kept] {
         let mark = mark(subject, root, Selection::all()).await?;
         ensure!(mark.is_none(), "after `discard`, `marks` still answers {mark:?}");

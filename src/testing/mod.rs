@@ -107,7 +107,7 @@ pub enum Rule {
     Tombstone,
     /// Of overlapping swaps from one target, only one wins.
     Race,
-    /// `marks` and `newer` never claim more than is true.
+    /// `marks`, `newer` and `history` never claim more than is true.
     Hints,
     /// Real sessions fill the store and read it back.
     Sync,

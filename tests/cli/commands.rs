@@ -4,7 +4,8 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::common::dags::leaf;
+use crate::common::dags::{chain, leaf};
+use crate::common::name;
 use crate::world::{World, succeeds};
 
 #[test]
@@ -223,5 +224,21 @@ fn a_closed_pipe_ends_output_quietly() {
         drop(reader);
         let output = world.command(line).stdout(writer).output().unwrap();
         assert_eq!((output.status.code(), output.stderr), (Some(0), vec![]));
+    }
+}
+
+#[test]
+fn a_long_log_lists_each_revision_once() {
+    let world = World::new();
+    let mut revisions = chain(&world.memory, &name("main"), "main", 4096);
+    revisions.reverse();
+    world.write_car("main.car", revisions[0]);
+    world.ok("store import main.car --name main");
+    for (flag, count) in [("", 4096), (" -n 2048", 2048), (" -n 2049", 2049), (" -n 5000", 4096)] {
+        let line = format!("store log main{flag}");
+        let text = world.ok(&line);
+        let listed = text.lines().map(|line| line.split('\t').next().unwrap());
+        assert!(listed.eq(revisions[..count].iter().map(|cid| cid.to_string())), "{line}");
+        assert_eq!(world.json(&line)["revisions"].as_array().unwrap().len(), count);
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Mutex;
 
-use dagsync::store::{Lease, Mark};
+use dagsync::store::{Lease, Mark, follow_prev};
 use dagsync::{
     Block, Bytes, Cid, HashFn, MemoryStore, Multihash, Name, Selection, Store, StoreResult, Swap,
     Swapped,
@@ -45,6 +45,14 @@ impl Probe {
         self.damaged.lock().unwrap().insert(*cid.hash());
     }
 
+    fn spoil(&self, key: &Multihash, block: &mut Option<Bytes>) {
+        if self.damaged.lock().unwrap().contains(key) {
+            let mut bytes = block.take().unwrap().to_vec();
+            *bytes.last_mut().unwrap() ^= 1;
+            *block = Some(bytes.into());
+        }
+    }
+
     fn count(&self, reads: usize, checks: usize) {
         let mut work = self.work.lock().unwrap();
         *work = Work {
@@ -64,13 +72,21 @@ impl Store for Probe {
     fn get(&self, keys: &[Multihash], budget: usize) -> StoreResult<Vec<Option<Bytes>>> {
         let mut blocks = self.inner.get(keys, budget)?;
         self.count(blocks.len(), 0);
-        let damaged = self.damaged.lock().unwrap();
-        for (_, block) in keys.iter().zip(&mut blocks).filter(|(key, _)| damaged.contains(key)) {
-            let mut bytes = block.take().unwrap().to_vec();
-            *bytes.last_mut().unwrap() ^= 1;
-            *block = Some(bytes.into());
-        }
+        keys.iter().zip(&mut blocks).for_each(|(key, block)| self.spoil(key, block));
         Ok(blocks)
+    }
+
+    fn history(&self, tip: &Cid, budget: usize) -> StoreResult<Option<Vec<Bytes>>> {
+        if self.no_hints {
+            return Ok(None);
+        }
+        let blocks = follow_prev(tip, budget, |key| {
+            let mut block = self.inner.get(&[*key], 1)?.remove(0);
+            self.spoil(key, &mut block);
+            Ok(block)
+        })?;
+        self.count(blocks.len(), 0);
+        Ok(Some(blocks))
     }
 
     fn put(&self, blocks: &[Block]) -> StoreResult<()> {

@@ -6,6 +6,7 @@ mod common;
 mod damage;
 mod format;
 mod gc;
+mod marks;
 mod reads;
 mod writers;
 

@@ -44,7 +44,7 @@ fn each_flaw_breaks_its_rule() {
         (Rule::Names, &[FoldsCase, UpgradesCids]),
         (Rule::Swap, &[Overwrites, HidesTheWinner, StopsAtALoss]),
         (Rule::Tombstone, &[NeverDeletes, DeletesBlindly]),
-        (Rule::Hints, &[MarksAnyBlock, IgnoresScope, MarksEarly, RestampsOnPut]),
+        (Rule::Hints, &[MarksAnyBlock, IgnoresScope, MarksEarly, RestampsOnPut, OldestFirst]),
         (Rule::Discard, &[KeepsDiscarded]),
     ] {
         for &flaw in flaws {
@@ -87,6 +87,7 @@ enum Flaw {
     IgnoresScope,
     MarksEarly,
     RestampsOnPut,
+    OldestFirst,
     KeepsDiscarded,
 }
 
@@ -171,6 +172,15 @@ impl Store for Flawed {
     fn keys(&self) -> StoreResult<Option<Vec<Multihash>>> {
         let page = if self.flaw == Flaw::FewKeys { 1000 } else { usize::MAX };
         Ok(self.store.keys()?.map(|keys| keys.into_iter().take(page).collect()))
+    }
+
+    fn history(&self, tip: &Cid, budget: usize) -> StoreResult<Option<Vec<Bytes>>> {
+        let mut blocks = self.store.history(tip, budget)?;
+        blocks
+            .iter_mut()
+            .filter(|_| self.flaw == Flaw::OldestFirst)
+            .for_each(|blocks| blocks.reverse());
+        Ok(blocks)
     }
 
     fn discard(&self, keys: &[Multihash]) -> StoreResult<()> {

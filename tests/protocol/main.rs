@@ -8,6 +8,7 @@ mod capabilities;
 mod cars;
 mod damage;
 mod exposure;
+mod history;
 mod hostile;
 mod incremental;
 mod jobs;

@@ -140,6 +140,7 @@ impl Store for Deferred {
         current: orphans() -> Vec<Multihash>;
         current: keys() -> Option<Vec<Multihash>>;
         current: block_count() -> Option<u64>;
+        current: history(tip: &Cid, budget: usize) -> Option<Vec<Bytes>>;
         current: discard(keys: &[Multihash]) -> ();
         current: marks(roots: &[Cid], scope: &Selection) -> Vec<Option<Mark>>;
         current: newer(keys: &[Multihash], mark: Mark) -> Vec<bool>;

@@ -28,11 +28,20 @@ impl Ui {
         json: impl FnOnce() -> Value,
         text: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> Result<(), Failure> {
+        self.page(json, text).map(|_| ())
+    }
+
+    /// Prints part of a listing, and breaks if nobody reads any more.
+    pub(crate) fn page(
+        &self,
+        json: impl FnOnce() -> Value,
+        text: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<ControlFlow<()>, Failure> {
         let mut out = BufWriter::new(io::stdout().lock());
         let written = if self.json { writeln!(out, "{}", inert(json())) } else { text(&mut out) };
         match written.and_then(|()| out.flush()) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            other => other.doing("write the output"),
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(ControlFlow::Break(())),
+            other => other.map(ControlFlow::Continue).doing("write the output"),
         }
     }
 

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 
-use dagsync::store::{Mark, get_each};
+use dagsync::store::{Mark, follow_prev, get_each};
 use dagsync::{Block, Bytes, Cid, Multihash, Name, Selection, Store, StoreResult, Swap, Swapped};
 use fastrand::Rng;
 
@@ -77,6 +77,9 @@ impl<'a> SimStore<'a> {
             4 => world.grow(),
             5 => world.revise(Some(world.pick())),
             6 => world.revise(Some(world.revise(old))),
+            7 if rng.u8(..4) == 0 => {
+                (0..12).fold(world.revise(old), |tip, _| world.revise(Some(tip)))
+            }
             _ => world.revise(old),
         };
         world.closure(&target).iter().for_each(|cid| self.add(cid));
@@ -124,6 +127,12 @@ impl Store for SimStore<'_> {
     fn get(&self, keys: &[Multihash], budget: usize) -> StoreResult<Vec<Option<Bytes>>> {
         let budget = if self.rng.borrow_mut().bool() { budget } else { usize::MAX };
         get_each(keys, budget, |key| Ok(self.find(key, |block| block.data.clone())))
+    }
+
+    fn history(&self, tip: &Cid, budget: usize) -> StoreResult<Option<Vec<Bytes>>> {
+        let mut blocks = follow_prev(tip, budget, |key| Ok(self.find(key, |b| b.data.clone())))?;
+        blocks.truncate(self.rng.borrow_mut().usize(..8));
+        Ok(self.hints.then_some(blocks))
     }
 
     fn put(&self, blocks: &[Block]) -> StoreResult<()> {

@@ -1,5 +1,7 @@
 //! `refs`, `bind`, `rm`, `log` and `reflog`.
 
+use std::ops::ControlFlow;
+
 use dagsync::durable::Moved;
 use dagsync::error::Escaped;
 use dagsync::{
@@ -10,7 +12,8 @@ use serde_json::{Value, json};
 use crate::failure::Failure;
 use crate::link::{Access, LinkArgs};
 use crate::remote::Remote;
-use crate::{Context, Exit, Outcome, ui};
+use crate::ui::{self, Ui};
+use crate::{Context, Exit, Outcome};
 
 #[derive(clap::Args)]
 pub(crate) struct Refs {
@@ -102,21 +105,39 @@ pub(crate) struct Log {
 }
 
 impl Log {
+    /// Text is printed a page at a time, so a long history starts at once and takes no memory.
+    const PAGE: usize = 2048;
+
     pub(crate) fn run(self, context: &Context) -> Outcome {
-        let log = job::log(
-            self.target.clone(),
-            self.max_count.map_or(usize::MAX, usize::from),
-            Config::default(),
-        );
-        let revisions = blocking::local(log, &context.store.open()?)?;
-        if revisions.is_empty() {
+        let store = context.store.open()?;
+        let mut left = self.max_count.map_or(usize::MAX, usize::from);
+        let page_len = if context.ui.json { usize::MAX } else { Self::PAGE };
+        let mut read = |target| {
+            let page =
+                blocking::local(job::log(target, left.min(page_len), Config::default()), &store)?;
+            left -= page.len();
+            let more = left > 0 && page.len() == page_len;
+            let next = page.last().and_then(|(_, oldest)| oldest.prev).filter(|_| more);
+            Ok::<_, Failure>((page, next))
+        };
+        let (mut page, mut next) = read(self.target.clone())?;
+        if page.is_empty() {
             return Err(Failure::new(format_args!(
                 "{} is not a revision, so it has no history",
                 self.target
             )));
         }
+        while Self::print(&context.ui, &page)?.is_continue()
+            && let Some(cid) = next
+        {
+            (page, next) = read(cid.into())?;
+        }
+        Ok(Exit::Done)
+    }
+
+    fn print(ui: &Ui, revisions: &[(Cid, Revision)]) -> Result<ControlFlow<()>, Failure> {
         let entry = |(cid, Revision { root, time, msg, .. }): &(Cid, _)| json!({ "cid": cid.to_string(), "root": root.to_string(), "time": time, "message": msg });
-        context.ui.listing(
+        ui.page(
             || json!({ "revisions": revisions.iter().map(entry).collect::<Value>() }),
             |out| {
                 revisions.iter().try_for_each(|(cid, Revision { time, msg, .. })| {
@@ -130,8 +151,7 @@ impl Log {
                     )
                 })
             },
-        )?;
-        Ok(Exit::Done)
+        )
     }
 }
 
