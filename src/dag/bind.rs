@@ -166,24 +166,35 @@ pub(crate) async fn bind(dag: &mut Dag, mut updates: Vec<Update>) -> Result<Vec<
     // Each loss is another writer's success, so only a broken store runs this out.
     const ATTEMPTS: usize = 10_000;
 
-    let mut changes = Vec::with_capacity(updates.len());
+    let mut changes = Vec::new();
     for _ in 0..ATTEMPTS {
         let statuses = judge(dag, &updates).await?;
         let allowed = updates.iter().zip(&statuses).filter(|(_, status)| status.is_ok());
         let swap =
             |(u, _): (&Update, _)| Swap { name: u.name.clone(), old: u.old, new: Some(u.new) };
         let mut results = swap_all(dag, allowed.map(swap).collect()).await?.into_iter();
-        for (update, status) in core::mem::take(&mut updates).into_iter().zip(statuses) {
-            match status.is_ok().then(|| results.next()).flatten() {
-                Some(Swapped::Lost(old)) => updates.push(Update { old, ..update }),
-                _ => changes.push(update.into_change(status)),
+        let (judged, mut statuses) = (core::mem::take(&mut updates), statuses.into_iter());
+        let settled = judged.into_iter().filter_map(|update| {
+            let status = statuses.next()?;
+            if let Some(Swapped::Lost(old)) = status.is_ok().then(|| results.next()).flatten() {
+                updates.push(Update { old, ..update });
+                return None;
             }
-        }
+            Some(update.into_change(status))
+        });
+        changes = join(changes, settled.collect());
         if updates.is_empty() {
             return Ok(changes);
         }
     }
     Err(StoreError::new("the store keeps refusing a compare-and-swap").into())
+}
+
+/// The changes of both lists, in no order. The longer is not copied.
+pub(crate) fn join(a: Vec<Change>, b: Vec<Change>) -> Vec<Change> {
+    let (mut longer, shorter) = if a.len() < b.len() { (b, a) } else { (a, b) };
+    longer.extend(shorter);
+    longer
 }
 
 /// Deletes each name that is still at the given target.

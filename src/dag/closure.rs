@@ -5,6 +5,7 @@ use core::{cmp::Reverse, mem};
 
 use hashbrown::HashMap;
 
+use super::expand::Expanded;
 use super::{Boundary, Dag, Effort, Node, NodeSet, Search};
 use crate::error::Error;
 use crate::format::Selection;
@@ -118,7 +119,7 @@ impl Closure {
         dag: &mut Dag,
         mut on_edges: impl FnMut(Node, &[Node]),
     ) -> Result<Gaps, Error> {
-        let (mut gaps, mut children, mut leaves) = (Gaps::default(), Vec::new(), Vec::new());
+        let (mut gaps, mut leaves) = (Gaps::default(), Vec::new());
         for depth in 0.. {
             let mut level = self.take_level();
             if level.is_empty() && leaves.is_empty() {
@@ -143,21 +144,19 @@ impl Closure {
             }
 
             let mut tips = Vec::new();
-            dag.read(&level, |dag, node, block| {
-                let Some(block) = block else {
-                    gaps.absent.push(node);
-                    return Ok(());
+            dag.expand(&level, |dag, node, block| {
+                let Some(Expanded { data, children }) = block else {
+                    return gaps.absent.push(node);
                 };
-                self.count(dag, node, &block);
-                match dag.graph.children(node, &block, &mut children) {
-                    Ok(()) => {
-                        on_edges(node, &children);
-                        self.settle(node, &children);
-                        tips.extend(chains.then(|| dag.graph.prev(node, &block)?).flatten());
+                self.count(dag, node, &data);
+                match children {
+                    Ok(children) => {
+                        on_edges(node, children);
+                        self.settle(node, children);
+                        tips.extend(chains.then(|| dag.graph.prev(node, &data)?).flatten());
                     }
-                    Err(error) => gaps.opaque.push((node, error)),
+                    Err(error) => gaps.opaque.push((node, *error)),
                 }
-                Ok(())
             })
             .await?;
             for tip in tips {

@@ -44,8 +44,7 @@ impl Exclusion {
 
         // A block that is newer than every root cannot be under one. The walk passes through
         // those, and only the older blocks at which it stops are in doubt.
-        let (mut boundary, mut in_doubt, mut children) =
-            (Boundary::default(), Vec::new(), Vec::new());
+        let (mut boundary, mut in_doubt) = (Boundary::default(), Vec::new());
         wants.iter().for_each(|&want| boundary.link(want));
         loop {
             let mut level = boundary.take();
@@ -57,13 +56,10 @@ impl Exclusion {
             let (mut newer, older) = dag.newer(&level, horizon).await?;
             in_doubt.extend(older);
             newer.retain(|node| !node.leaf);
-            dag.read(&newer, |dag, node, block| {
+            dag.expand(&newer, |_, _, block| {
                 // A node that cannot be read fails the pack when its turn comes.
-                if block.is_some_and(|data| dag.graph.children(node, &data, &mut children).is_ok())
-                {
-                    children.iter().for_each(|&child| boundary.link(child));
-                }
-                Ok(())
+                let children = block.and_then(|block| block.children.ok()).unwrap_or_default();
+                children.iter().for_each(|&child| boundary.link(child));
             })
             .await?;
         }

@@ -1,7 +1,7 @@
 //! Small numbers for the blocks and nodes that a machine meets.
 
 use alloc::{boxed::Box, vec::Vec};
-use core::{mem, ops::Range};
+use core::ops::Range;
 
 use cid::Cid;
 
@@ -25,8 +25,6 @@ pub(crate) struct Graph {
     hash: HashFn,
     formats: Formats,
     digests: Digests,
-    /// Those of the node that is being read.
-    links: Links,
 }
 
 /// Links that are parsed. Numbering comes second, so that the lookups of many overlap.
@@ -41,7 +39,7 @@ impl Graph {
     pub(crate) const WARM: usize = 128;
 
     pub(crate) fn new(hash: HashFn, formats: Formats) -> Self {
-        Self { hash, formats, digests: Digests::new(hash.digest_len()), links: Links::default() }
+        Self { hash, formats, digests: Digests::new(hash.digest_len()) }
     }
 
     pub(crate) fn hash(&self) -> HashFn {
@@ -117,22 +115,19 @@ impl Graph {
         }
     }
 
-    /// Fills `children` with the stored children of `node`, whose block is `data`, in order.
-    pub(crate) fn children(
-        &mut self,
+    /// Adds the stored children of `node`, whose block is `data`, to `links`. Returns their places.
+    #[inline]
+    pub(super) fn parse_children(
+        &self,
         node: Node,
         data: &[u8],
-        children: &mut Vec<Node>,
-    ) -> Result<(), Error> {
-        let mut links = mem::take(&mut self.links);
-        links.clear();
-        self.parse_children(self.link(node), data, &mut links)?;
-        self.warm_links(&links);
-        let all = 0..links.nodes.len();
-        children.clear();
-        children.extend_from_slice(self.number(&mut links, all)?);
-        self.links = links;
-        Ok(())
+        links: &mut Links,
+    ) -> Result<Range<usize>, Box<Error>> {
+        let start = links.len();
+        if !node.leaf {
+            self.push_children(self.link(node), data, links)?;
+        }
+        Ok(start..links.len())
     }
 
     /// Adds `link` to `links`, and then its stored children. Returns their places.
@@ -143,15 +138,15 @@ impl Graph {
         data: &[u8],
         links: &mut Links,
     ) -> Result<Range<usize>, Box<Error>> {
-        let start = links.nodes.len();
+        let start = links.len();
         links.push(&self.formats, link)?;
         if !links.nodes[start].leaf {
-            self.parse_children(link, data, links)?;
+            self.push_children(link, data, links)?;
         }
-        Ok(start..links.nodes.len())
+        Ok(start..links.len())
     }
 
-    fn parse_children(&self, node: Link<'_>, data: &[u8], links: &mut Links) -> Result<(), Error> {
+    fn push_children(&self, node: Link<'_>, data: &[u8], links: &mut Links) -> Result<(), Error> {
         self.formats.children(self.hash, node, data, &mut |link| links.push(&self.formats, link))
     }
 
@@ -234,6 +229,10 @@ impl Graph {
 }
 
 impl Links {
+    pub(super) fn len(&self) -> usize {
+        self.nodes.len()
+    }
+
     pub(super) fn clear(&mut self) {
         self.nodes.clear();
         self.digests.clear();

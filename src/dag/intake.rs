@@ -206,7 +206,7 @@ impl Intake {
         });
         if self.distrust {
             let mut nodes = dag.graph.nodes(blocks.iter().map(Block::cid))?;
-            dag.read(&nodes, |_, _, _| Ok(())).await?;
+            dag.read(&nodes, |_, _, _| {}).await?;
             nodes.retain(|&node| dag.damaged.contains(node));
             dag.discard(&nodes).await?;
         }

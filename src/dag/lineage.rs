@@ -75,7 +75,6 @@ impl Dag {
         }
         self.read(&without_repeats(nodes), |dag, node, block| {
             block.inspect(|block| _ = dag.lineage.learn(&mut dag.graph, node, block));
-            Ok(())
         })
         .await
     }

@@ -6,6 +6,7 @@ use core::cell::Cell;
 use bytes::Bytes;
 use hashbrown::hash_map::{Entry, HashMap};
 
+use super::expand::Expanded;
 use super::guess::Guess;
 use super::{Dag, Node};
 use crate::error::Error;
@@ -130,8 +131,8 @@ impl Lookahead {
         let (answered, deferred) = nodes.split_at(blocks.len());
         self.credit = (self.credit + 64 * answered.len()).min(Self::MAX_CREDIT);
         self.guess.next_reply();
-        for (&node, block) in answered.iter().zip(blocks) {
-            let Some(slot @ Slot::Asked) = self.slots.get_mut(&node) else { continue };
+        dag.expand_batch(answered, blocks, |dag, node, block| {
+            let Some(slot @ Slot::Asked) = self.slots.get_mut(&node) else { return };
             *slot = match open(dag, node, block, self.verify) {
                 Ok(fetched) => {
                     self.bytes += fetched.weight();
@@ -140,7 +141,7 @@ impl Lookahead {
                 }
                 Err(error) => Slot::Failed(error.into()),
             };
-        }
+        });
         deferred.iter().for_each(|&node| self.forget(node));
     }
 
@@ -277,14 +278,17 @@ impl Lookahead {
 /// A source does not hash what it sends, since the sink will. It does when a node will not parse,
 /// to tell its own damage from other people's data.
 #[inline]
-fn open(dag: &mut Dag, node: Node, block: Option<Bytes>, verify: bool) -> Result<Fetched, Error> {
-    let data = block.ok_or_else(|| dag.unavailable(node))?;
-    let mut children = Vec::new();
-    let parsed = if node.leaf { Ok(()) } else { dag.graph.children(node, &data, &mut children) };
-    if (verify || parsed.is_err()) && !dag.graph.verifies(node, &data) {
+fn open(
+    dag: &Dag,
+    node: Node,
+    block: Option<Expanded<'_>>,
+    verify: bool,
+) -> Result<Fetched, Error> {
+    let Expanded { data, children } = block.ok_or_else(|| dag.unavailable(node))?;
+    if (verify || children.is_err()) && !dag.graph.verifies(node, &data) {
         return Err(Error::Damaged(dag.graph.cid(node)));
     }
-    parsed.map(|()| Fetched { data, children })
+    children.map(|children| Fetched { data, children: children.to_vec() }).map_err(|error| *error)
 }
 
 impl Fetched {

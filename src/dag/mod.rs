@@ -3,6 +3,7 @@
 mod bind;
 mod closure;
 mod exclusion;
+mod expand;
 mod forest;
 mod graph;
 mod guess;
@@ -20,7 +21,7 @@ use bytes::Bytes;
 use cid::Cid;
 
 pub use bind::{Change, Conflict, Status};
-pub(crate) use bind::{Force, Update, bind, delete, judge};
+pub(crate) use bind::{Force, Update, bind, delete, join, judge};
 pub(crate) use closure::Closure;
 pub(crate) use exclusion::Exclusion;
 pub(crate) use graph::{Graph, Node};
@@ -124,8 +125,19 @@ impl Dag {
     /// Shows `visit` each node in order, with its verified block unless that is absent or damaged.
     pub(crate) async fn read(
         &mut self,
+        nodes: &[Node],
+        mut visit: impl FnMut(&mut Self, Node, Option<Bytes>),
+    ) -> Result<(), Error> {
+        self.read_batches(nodes, |dag, nodes, blocks| {
+            nodes.iter().zip(blocks).for_each(|(&node, block)| visit(dag, node, block));
+        })
+        .await
+    }
+
+    async fn read_batches(
+        &mut self,
         mut nodes: &[Node],
-        mut visit: impl FnMut(&mut Self, Node, Option<Bytes>) -> Result<(), Error>,
+        mut visit: impl FnMut(&mut Self, &[Node], Vec<Option<Bytes>>),
     ) -> Result<(), Error> {
         let (budget, mut slots) = (self.limits.window / 8, 256);
         while !nodes.is_empty() {
@@ -142,7 +154,7 @@ impl Dag {
                     self.damaged.insert(answered[place]);
                 }
             }
-            answered.iter().zip(blocks).try_for_each(|(&node, block)| visit(self, node, block))?;
+            visit(self, answered, blocks);
             nodes = rest;
         }
         Ok(())
@@ -151,11 +163,7 @@ impl Dag {
     /// The verified block of a node that must be stored.
     pub(crate) async fn read_one(&mut self, node: Node) -> Result<Bytes, Error> {
         let mut found = None;
-        self.read(&[node], |_, _, block| {
-            found = block;
-            Ok(())
-        })
-        .await?;
+        self.read(&[node], |_, _, block| found = block).await?;
         found.ok_or_else(|| self.unavailable(node))
     }
 
@@ -183,11 +191,7 @@ impl Dag {
         // never replaces one that is listed, so only such a one is safe to forget.
         let (listed, _) = self.has(nodes).await?;
         let mut bad = Vec::new();
-        self.read(&listed, |_, node, block| {
-            bad.extend(block.is_none().then_some(node));
-            Ok(())
-        })
-        .await?;
+        self.read(&listed, |_, node, block| bad.extend(block.is_none().then_some(node))).await?;
         self.port.ask(request::Discard { keys: self.keys(&bad) }).await
     }
 

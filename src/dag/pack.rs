@@ -55,7 +55,7 @@ impl Packer {
         roots: &[Node],
         repair: bool,
     ) -> Result<(), Error> {
-        let header = Bytes::from(car::header(&dag.graph.cids(roots)));
+        let header = Bytes::from(car::header_of(roots.iter().map(|&root| dag.graph.link(root))));
         let (framing, len) = (self.framing, header.len());
         dag.port.write(|out| framing.open(out, len), header);
 

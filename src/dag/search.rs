@@ -9,6 +9,7 @@ use core::cmp::Ordering;
 
 use hashbrown::HashSet;
 
+use super::expand::Expanded;
 use super::{Boundary, Dag, Node, NodeSet};
 use crate::error::Error;
 
@@ -125,16 +126,14 @@ impl Search {
         let nodes: Vec<_> = batch.iter().map(|candidate| candidate.node).collect();
         let mut costs = batch.into_iter().map(|candidate| candidate.cost);
         let mut children = Vec::new();
-        dag.read(&nodes, |dag, node, block| {
+        dag.expand(&nodes, |dag, node, block| {
             let cost = costs.next().unwrap_or(1);
             // A node that cannot be read hides its children, and not finding is always safe.
-            if let Some(block) = block
-                && dag.graph.children(node, &block, &mut children).is_ok()
-            {
-                let prev = dag.graph.prev(node, &block).flatten();
+            if let Some(Expanded { data, children: Ok(all) }) = block {
+                all.clone_into(&mut children);
+                let prev = dag.graph.prev(node, &data).flatten();
                 self.reach(&mut children, prev, cost, open, boundary);
             }
-            Ok(())
         })
         .await
     }

@@ -11,15 +11,18 @@ use crate::error::{Error, Malformed, Unsupported};
 
 /// The canonical header of a CARv1 with these roots, with its length before it.
 pub fn header(roots: &[Cid]) -> Vec<u8> {
-    let body = header_body(roots);
-    let mut record = Vec::with_capacity(body.len() + 5);
-    varint::put(&mut record, body.len() as u64);
-    record.extend(body);
+    header_of(roots.iter().map(Link::from))
+}
+
+pub(crate) fn header_of<'a>(roots: impl ExactSizeIterator<Item = Link<'a>>) -> Vec<u8> {
+    let (mut record, mut prefix) = (header_body(roots), Vec::new());
+    varint::put(&mut prefix, record.len() as u64);
+    record.splice(..0, prefix);
     record
 }
 
-fn header_body(roots: &[Cid]) -> Vec<u8> {
-    cbor::encode(|e| {
+fn header_body<'a>(roots: impl ExactSizeIterator<Item = Link<'a>>) -> Vec<u8> {
+    cbor::encode_about(32 + roots.len() * cbor::LINK_LEN, |e| {
         cbor::write_list(e.map(2)?.str("roots")?, roots, cbor::write_link)?;
         e.str("version")?.u8(1)?.ok()
     })
@@ -202,7 +205,7 @@ impl Reader {
             Token::Null => 0,
             _ => return Err(NOT_A_HEADER.into()),
         };
-        let mut roots = Vec::new();
+        let mut roots = Vec::with_capacity(list.len() / cbor::LINK_LEN);
         for _ in 0..count {
             let Token::Link(cid) = cbor::token(&mut list)? else { return Err(NOT_A_HEADER.into()) };
             let link = Link::parse(cid)?;
@@ -210,7 +213,7 @@ impl Reader {
                 roots.push(link.to_cid().ok_or(LONG_DIGEST)?);
             }
         }
-        if self.strict && header_body(&roots) != body {
+        if self.strict && header_body(roots.iter().map(Link::from)) != body {
             return Err(Malformed("a pack's header is not canonical").into());
         }
         self.state = State::Sections;

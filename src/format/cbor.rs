@@ -3,13 +3,14 @@
 use alloc::vec::Vec;
 use core::convert::Infallible;
 
-use cid::Cid;
 use minicbor::{Encoder, data::Tag};
 
 use super::Link;
 use crate::error::Malformed;
 
 pub(crate) const LINK_TAG: u64 = 42;
+/// The usual size of a link, with its tag.
+pub(crate) const LINK_LEN: usize = 41;
 const SHORT: Malformed = Malformed("a CBOR item is cut short");
 
 /// A scalar, or the head of an array or map.
@@ -126,13 +127,18 @@ pub(crate) type Written = Result<(), minicbor::encode::Error<Infallible>>;
 
 /// Runs an encoder into a vector.
 pub(crate) fn encode(write: impl FnOnce(&mut Writer) -> Written) -> Vec<u8> {
-    let mut encoder = Encoder::new(Vec::new());
+    encode_about(0, write)
+}
+
+/// Like [`encode`], for an item that takes about `len` bytes.
+pub(crate) fn encode_about(len: usize, write: impl FnOnce(&mut Writer) -> Written) -> Vec<u8> {
+    let mut encoder = Encoder::new(Vec::with_capacity(len));
     write(&mut encoder).expect("writing to a vector cannot fail");
     encoder.into_writer()
 }
 
-pub(crate) fn write_link(e: &mut Writer, cid: &Cid) -> Written {
-    let link = Link::from(cid);
+pub(crate) fn write_link<'a>(e: &mut Writer, link: impl Into<Link<'a>>) -> Written {
+    let link = link.into();
     e.tag(Tag::new(LINK_TAG))?.bytes_len(1 + link.encoded_len() as u64)?;
     e.writer_mut().push(0);
     link.put(e.writer_mut());
@@ -141,9 +147,10 @@ pub(crate) fn write_link(e: &mut Writer, cid: &Cid) -> Written {
 
 pub(crate) fn write_list<T>(
     e: &mut Writer,
-    items: &[T],
-    write: impl Fn(&mut Writer, &T) -> Written,
+    items: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
+    write: impl Fn(&mut Writer, T) -> Written,
 ) -> Written {
+    let mut items = items.into_iter();
     e.array(items.len() as u64)?;
-    items.iter().try_for_each(|item| write(e, item))
+    items.try_for_each(|item| write(e, item))
 }

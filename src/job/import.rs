@@ -110,7 +110,7 @@ async fn run(port: Port, options: Import) -> Result<Imported, Error> {
     if let Some(commit) = &options.commit {
         wrap(&mut dag, commit, &mut updates, &mut changes).await?;
     }
-    changes.extend(dag::bind(&mut dag, updates).await?);
+    let mut changes = dag::join(changes, dag::bind(&mut dag, updates).await?);
     changes.sort_by(|a, b| a.name.cmp(&b.name));
     match absent.is_empty() {
         true => Ok(Imported { progress: port.progress(), roots, changes }),

@@ -89,7 +89,10 @@ impl Port {
     }
 
     pub(crate) async fn names(&self) -> Result<BTreeMap<Name, Cid>, Error> {
-        Ok(self.ask(request::Names {}).await?.into_iter().collect())
+        let mut names = self.ask(request::Names {}).await?;
+        // Most stores list them bytewise, and then this alone puts them in order.
+        names.sort_by_cached_key(|(name, _)| name.as_str().len());
+        Ok(names.into_iter().collect())
     }
 
     pub(crate) async fn begin(&self, hash: HashFn) -> Result<(), Error> {

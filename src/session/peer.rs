@@ -12,7 +12,7 @@ use crate::error::{Corrupt, Error, Limit, PeerText, Unsupported, Violation};
 use crate::format::{HashFn, varint};
 use crate::machine::{Config, Port, Stage};
 use crate::store::request;
-use crate::wire::{Capabilities, Capability, Code, Decoder, Hello, Message, Op};
+use crate::wire::{Capabilities, Capability, Code, Decoder, Encode, Hello, Message, Op};
 
 pub(super) struct Peer {
     pub(super) port: Port,
@@ -125,8 +125,8 @@ impl Peer {
         if self.can(capability) { Ok(()) } else { Err(Unsupported::Capability(capability).into()) }
     }
 
-    pub(super) fn send(&self, message: &Message) {
-        let body = Bytes::from(message.encode());
+    pub(super) fn send(&self, message: &impl Encode) {
+        let body = Bytes::from(message.to_cbor());
         let len = body.len() as u64;
         self.port.write(|out| varint::put(out, len), body);
     }

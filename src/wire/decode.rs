@@ -6,8 +6,8 @@ use bytes::Bytes;
 use cid::Cid;
 use minicbor::data::Type;
 
-use super::Bloom;
 use super::message::{Hello, Message, Op, Refs, Resolved, VERSION, Verdict, Want, Wanted};
+use super::{Bloom, Encode};
 use crate::error::{Corrupt, Error, Limit, Malformed, PeerText, Unsupported};
 use crate::format::cbor::{self, Token};
 use crate::format::{HashFn, Link, Name, Path, Pattern};
@@ -43,7 +43,7 @@ impl Message {
             Reader { d: minicbor::Decoder::new(body), body, hash, max_items, items: 0 };
         let message = reader.message(kind)?;
         // The decoder tolerates long forms, repeated keys and trailing bytes. The encoder has none.
-        if message.encode() != *body {
+        if cbor::encode_about(body.len(), |e| message.write(e)) != *body {
             return Err(Malformed("a message has an unknown field or is not canonical CBOR").into());
         }
         Ok((message, reader.items))
@@ -157,12 +157,27 @@ impl<'a> Reader<'a> {
 
     fn list<T>(&mut self, read: impl Fn(&mut Self) -> Result<T, Error>) -> Result<Vec<T>, Error> {
         let len = typed(self.d.array())?;
-        (0..self.count(len)?).map(|_| read(self)).collect()
+        self.entries(len, read)
     }
 
     fn bindings(&mut self) -> Result<BTreeMap<Name, Cid>, Error> {
         let len = typed(self.d.map())?;
-        (0..self.count(len)?).map(|_| Ok((self.name()?, self.link()?))).collect()
+        Ok(self.entries(len, |r| Ok((r.name()?, r.link()?)))?.into_iter().collect())
+    }
+
+    fn entries<T>(
+        &mut self,
+        len: Option<u64>,
+        read: impl Fn(&mut Self) -> Result<T, Error>,
+    ) -> Result<Vec<T>, Error> {
+        let len = self.count(len)?;
+        // Only as many as there are bytes for are taken on trust.
+        let likely = len.min((self.body.len() - self.d.position()) / cbor::LINK_LEN);
+        let mut entries = Vec::with_capacity(likely);
+        for _ in 0..len {
+            entries.push(read(self)?);
+        }
+        Ok(entries)
     }
 
     fn count(&mut self, len: Option<u64>) -> Result<usize, Error> {

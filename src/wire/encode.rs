@@ -11,7 +11,7 @@ use crate::format::{Name, varint};
 impl Message {
     /// The message as canonical CBOR.
     pub fn encode(&self) -> Vec<u8> {
-        cbor::encode(|e| self.write(e))
+        self.to_cbor()
     }
 
     /// The message as it crosses the stream, with its length before it.
@@ -22,12 +22,27 @@ impl Message {
         frame.extend(body);
         frame
     }
+}
 
+/// A message, or the content of one, which is then sent without being given up.
+pub(crate) trait Encode {
+    fn write(&self, e: &mut Writer) -> Written;
+
+    fn to_cbor(&self) -> Vec<u8> {
+        cbor::encode(|e| self.write(e))
+    }
+}
+
+/// A [`Message::Have`] that borrows its roots.
+pub(crate) struct Have<'a> {
+    pub(crate) roots: &'a [Cid],
+    pub(crate) last: bool,
+}
+
+impl Encode for Message {
     fn write(&self, e: &mut Writer) -> Written {
-        let open = |e: &mut Writer, required: u64, optional: &[bool]| {
-            let present = optional.iter().filter(|&&present| present).count() as u64;
-            e.map(1 + required + present)?.str("t")?.str(self.kind())?.ok()
-        };
+        let open =
+            |e: &mut Writer, required, optional: &[bool]| open(e, self.kind(), required, optional);
         match self {
             Self::Hello(Hello { hash, caps, op }) => {
                 open(e, 3, &[op.is_some()])?;
@@ -38,30 +53,13 @@ impl Message {
                 write_list(e.str("caps")?, caps, |e, cap| e.str(cap)?.ok())?;
                 e.str("hash")?.str(hash)?.ok()
             }
-            Self::Refs(Refs { refs, force, mirror }) => {
-                open(e, 1, &[!force.is_empty(), !mirror.is_empty()])?;
-                write_bindings(e.str("refs")?, refs)?;
-                write_optional(e, "force", force, write_name)?;
-                write_optional(e, "mirror", mirror, |e, pattern| e.str(pattern.as_str())?.ok())
-            }
-            Self::Want(Want { roots, names, mirror, force }) => {
-                open(e, 3, &[!force.is_empty()])?;
-                e.str("mode")?.str(if *mirror { "mirror" } else { "add" })?;
-                write_optional(e, "force", force, write_name)?;
-                write_bindings(e.str("names")?, names)?;
-                write_list(e.str("roots")?, roots, write_wanted)
-            }
+            Self::Refs(refs) => refs.write(e),
+            Self::Want(want) => want.write(e),
             Self::Filter(filter) => {
                 e.map(4)?.str("k")?.u8(filter.k())?.str("m")?.u64(filter.m())?;
                 e.str("t")?.str(self.kind())?.str("bits")?.bytes(filter.bits())?.ok()
             }
-            Self::Have { roots, last } => {
-                open(e, 1, &[*last])?;
-                if *last {
-                    e.str("last")?.bool(true)?;
-                }
-                write_list(e.str("roots")?, roots, write_link)
-            }
+            Self::Have { roots, last } => Have { roots, last: *last }.write(e),
             Self::Ack { roots, resolved } => {
                 open(e, 1, &[!resolved.is_empty()])?;
                 write_list(e.str("roots")?, roots, write_link)?;
@@ -87,6 +85,42 @@ impl Message {
             }
         }
     }
+}
+
+impl Encode for Refs {
+    fn write(&self, e: &mut Writer) -> Written {
+        let Self { refs, force, mirror } = self;
+        open(e, "refs", 1, &[!force.is_empty(), !mirror.is_empty()])?;
+        write_bindings(e.str("refs")?, refs)?;
+        write_optional(e, "force", force, write_name)?;
+        write_optional(e, "mirror", mirror, |e, pattern| e.str(pattern.as_str())?.ok())
+    }
+}
+
+impl Encode for Want {
+    fn write(&self, e: &mut Writer) -> Written {
+        let Self { roots, names, mirror, force } = self;
+        open(e, "want", 3, &[!force.is_empty()])?;
+        e.str("mode")?.str(if *mirror { "mirror" } else { "add" })?;
+        write_optional(e, "force", force, write_name)?;
+        write_bindings(e.str("names")?, names)?;
+        write_list(e.str("roots")?, roots, write_wanted)
+    }
+}
+
+impl Encode for Have<'_> {
+    fn write(&self, e: &mut Writer) -> Written {
+        open(e, "have", 1, &[self.last])?;
+        if self.last {
+            e.str("last")?.bool(true)?;
+        }
+        write_list(e.str("roots")?, self.roots, write_link)
+    }
+}
+
+fn open(e: &mut Writer, kind: &str, required: u64, optional: &[bool]) -> Written {
+    let present = optional.iter().filter(|&&present| present).count() as u64;
+    e.map(1 + required + present)?.str("t")?.str(kind)?.ok()
 }
 
 fn write_optional<T>(

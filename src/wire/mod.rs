@@ -12,6 +12,7 @@ mod message;
 
 pub use bloom::Bloom;
 pub use capability::{Capabilities, Capability};
+pub(crate) use encode::{Encode, Have};
 pub use frame::{Decoder, Frame};
 pub use message::{Code, Hello, Message, Op, Refs, Resolved, Verdict, Want, Wanted};
 

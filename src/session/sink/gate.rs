@@ -26,7 +26,7 @@ impl Gate {
         dag: &mut Dag,
         intake: &mut Intake,
     ) -> Result<Vec<Node>, Error> {
-        let (mut hidden, mut passed, mut children) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut hidden, mut passed) = (Vec::new(), Vec::new());
         loop {
             let level = intake.closure.take_level();
             if level.is_empty() {
@@ -43,16 +43,14 @@ impl Gate {
                 }
             }
             // The client knows the bytes of a twin, but that gives it no right to their children.
-            dag.read(&twins, |dag, node, block| {
-                let Some(block) = block else {
-                    passed.push(node);
-                    return Ok(());
-                };
-                dag.graph.children(node, &block, &mut children)?;
-                intake.closure.settle(node, &children);
-                Ok(())
+            let mut fault = None;
+            dag.expand(&twins, |_, node, block| match block.map(|block| block.children) {
+                None => passed.push(node),
+                Some(Ok(children)) => intake.closure.settle(node, children),
+                Some(Err(error)) => _ = fault.get_or_insert(*error),
             })
             .await?;
+            fault.map_or(Ok(()), Err)?;
         }
         passed.into_iter().for_each(|node| intake.closure.boundary.relist(node));
         Ok(hidden)

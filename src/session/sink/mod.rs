@@ -48,14 +48,16 @@ async fn run(peer: &mut Peer, dag: &mut Dag, mut plan: Plan) -> Result<Vec<Chang
     peer.send(&Message::Done);
 
     peer.port.enter(Stage::Binding);
-    let mut changes = plan.settled;
-    match negotiated {
-        Negotiated::Pack(_) => changes.extend(dag::bind(dag, plan.updates).await?),
-        Negotiated::Refused => changes.extend(plan.updates.into_iter().map(|update| {
+    // The store is about to need memory for each name.
+    drop(plan.local);
+    let moves = match negotiated {
+        Negotiated::Pack(_) => dag::bind(dag, plan.updates).await?,
+        Negotiated::Refused => Vec::from_iter(plan.updates.into_iter().map(|update| {
             let status = update.off_course(Conflict::Unknown);
             update.into_change(status)
         })),
-    }
+    };
+    let mut changes = dag::join(plan.settled, moves);
     if plan.may_delete && changes.iter().all(|change| change.status.is_ok()) {
         changes.extend(dag::delete(dag, plan.doomed).await?);
     } else {

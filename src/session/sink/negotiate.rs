@@ -6,14 +6,14 @@ use cid::Cid;
 use hashbrown::{HashMap, HashSet};
 
 use super::plan::{MAX_HAVES, Plan};
-use crate::dag::{Dag, Force, Node, without_repeats};
+use crate::dag::{Dag, Force, Graph, Node, without_repeats};
 use crate::error::{Corrupt, Error, Violation};
 use crate::format::{HashFn, Path, Resolver, Step};
 use crate::machine::Stage;
 use crate::session::Filter;
 use crate::session::peer::{Peer, out_of_turn};
 use crate::store::request;
-use crate::wire::{Bloom, Capability, Message, Resolved, Want, Wanted};
+use crate::wire::{Bloom, Capability, Have, Message, Resolved};
 
 pub(super) enum Negotiated {
     Pack(Terms),
@@ -25,7 +25,7 @@ pub(super) enum Negotiated {
 #[derive(Default)]
 pub(super) struct Terms {
     /// The roots of the pack.
-    pub(super) roots: Vec<Cid>,
+    pub(super) roots: Vec<Node>,
     /// The local targets that were acked, or whose ancestors were offered.
     pub(super) targets: Vec<Node>,
     /// The ancestors that were acked.
@@ -40,7 +40,7 @@ pub(super) async fn negotiate(
 ) -> Result<Negotiated, Error> {
     let want = plan.want();
     // A root that could not be checked is not worth asking for.
-    dag.graph.nodes(want.roots.iter().map(|wanted| &wanted.root))?;
+    let mut roots = dag.graph.nodes(want.roots.iter().map(|wanted| &wanted.root))?;
     let haves = plan.first_haves();
     let filter = match peer.can(Capability::Filter) && !plan.updates.is_empty() {
         true => build_filter(dag, &plan.filter).await?,
@@ -48,15 +48,18 @@ pub(super) async fn negotiate(
     };
 
     peer.port.enter(Stage::Negotiating);
-    let message = Message::Want(want);
-    peer.send(&message);
-    let Message::Want(Want { roots: wanted, .. }) = message else {
-        unreachable!("it was just made")
-    };
+    peer.send(&want);
+    let paths = want.roots.into_iter().enumerate();
+    let paths: Vec<_> = paths.filter_map(|(place, w)| Some((place, w.root, w.path?))).collect();
+    drop(want.names);
     filter.into_iter().for_each(|filter| peer.send(&Message::Filter(filter)));
     let (acked, resolved) = offer(peer, &haves, false).await?;
-    let roots = accept_paths(dag.graph.hash(), plan, &wanted, &resolved)?;
-    let mut terms = Terms { roots, targets: dag.graph.known(&acked), ancestors: Vec::new() };
+    accept_paths(&mut dag.graph, plan, &paths, &resolved, &mut roots)?;
+    let mut terms = Terms {
+        roots: without_repeats(roots),
+        targets: dag.graph.known(&acked),
+        ancestors: Vec::new(),
+    };
     if acked.len() == haves.len() || !peer.can(Capability::Ancestry) {
         return Ok(Negotiated::Pack(terms));
     }
@@ -96,7 +99,7 @@ async fn offer(
     haves: &[Cid],
     last: bool,
 ) -> Result<(Vec<Cid>, Vec<Resolved>), Error> {
-    peer.send(&Message::Have { roots: haves.to_vec(), last });
+    peer.send(&Have { roots: haves, last });
     let (acked, resolved) = match peer.recv().await? {
         Message::Ack { roots, resolved } => (roots, resolved),
         other => return Err(out_of_turn("ack", &other)),
@@ -122,26 +125,22 @@ pub(super) async fn offer_alone(
 const MISCOUNTED: Violation =
     Violation::Contradiction("its `ack` does not resolve the wanted paths");
 
-/// Checks each proof, and returns the roots of the pack.
+/// Checks the proof for each of `paths`, and puts its target in its place among `roots`.
 fn accept_paths(
-    hash: HashFn,
+    graph: &mut Graph,
     plan: &mut Plan,
-    wanted: &[Wanted],
+    paths: &[(usize, Cid, Path)],
     resolved: &[Resolved],
-) -> Result<Vec<Cid>, Error> {
-    let (mut entries, mut targets, mut roots) =
-        (resolved.iter(), HashMap::new(), Vec::with_capacity(wanted.len()));
-    for Wanted { root, path } in wanted {
-        let Some(path) = path else {
-            roots.push(*root);
-            continue;
-        };
+    roots: &mut [Node],
+) -> Result<(), Error> {
+    let (mut entries, mut targets) = (resolved.iter(), HashMap::new());
+    for (place, root, path) in paths {
         let entry = entries.next().ok_or(MISCOUNTED)?;
-        if !proves(hash, *root, path, entry) {
+        if !proves(graph.hash(), *root, path, entry) {
             return Err(Corrupt::Proof(path.clone()).into());
         }
         targets.insert((*root, path), entry.target);
-        roots.push(entry.target);
+        roots[*place] = graph.node(&entry.target)?;
     }
     if entries.next().is_some() {
         return Err(MISCOUNTED.into());
@@ -150,7 +149,7 @@ fn accept_paths(
         let new = &mut plan.updates[*place].new;
         *new = targets[&(*new, path)];
     }
-    Ok(without_repeats(roots))
+    Ok(())
 }
 
 /// Whether the proof alone, all of it, leads from `root` to the claimed ref.

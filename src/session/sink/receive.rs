@@ -1,15 +1,15 @@
 //! A sink from the first `pack` until nothing is missing.
 
-use alloc::{borrow::Cow, vec::Vec};
+use alloc::vec::Vec;
 
 use bytes::Bytes;
-use cid::Cid;
 
 use super::gate::Gate;
 use super::negotiate::Terms;
 use super::plan::{Plan, Trust};
 use crate::dag::{Closure, Dag, Intake, Node};
 use crate::error::{Corrupt, Error, Limit, Violation};
+use crate::format::Link;
 use crate::format::car::{self, Item};
 use crate::machine::Stage;
 use crate::session::peer::{Peer, out_of_turn};
@@ -39,10 +39,9 @@ pub(super) async fn receive(
         receiver.intake.closure.anchor(receiver.dag, &terms.targets, &terms.ancestors).await?;
     }
 
-    let (mut asked, mut repair) = (Cow::from(&terms.roots), false);
+    let (mut roots, mut repair) = (terms.roots.clone(), false);
     loop {
-        receiver.pack(&asked).await?;
-        let roots = receiver.dag.graph.nodes(&*asked)?;
+        receiver.pack(&roots).await?;
         if repair {
             receiver.delivered(&roots)?;
         }
@@ -51,8 +50,9 @@ pub(super) async fn receive(
         if absent.is_empty() {
             return Ok(());
         }
-        (asked, repair) = (receiver.dag.graph.sorted_cids(&absent).into(), true);
-        receiver.peer.send(&Message::Missing(asked.to_vec()));
+        let missing = receiver.dag.graph.sorted_cids(&absent);
+        (roots, repair) = (receiver.dag.graph.nodes(&missing)?, true);
+        receiver.peer.send(&Message::Missing(missing));
         receiver.peer.port.count(|progress| progress.repair_rounds += 1);
     }
 }
@@ -119,7 +119,7 @@ impl<'a> Receiver<'a> {
     }
 
     /// Receives and stores one pack. Whatever goes wrong, the blocks that were verified are kept.
-    async fn pack(&mut self, roots: &[Cid]) -> Result<(), Error> {
+    async fn pack(&mut self, roots: &[Node]) -> Result<(), Error> {
         match self.peer.recv().await? {
             Message::Pack => self.peer.port.enter(Stage::Transferring),
             other => return Err(out_of_turn("pack", &other)),
@@ -130,7 +130,7 @@ impl<'a> Receiver<'a> {
         self.intake.finish(self.dag).await.and(read)
     }
 
-    async fn chunks(&mut self, piece: &mut Bytes, roots: &[Cid]) -> Result<(), Error> {
+    async fn chunks(&mut self, piece: &mut Bytes, roots: &[Node]) -> Result<(), Error> {
         let (mut reader, hash) = (car::Reader::pack(self.dag.limits.frame), self.dag.graph.hash());
         loop {
             while let Some(mut chunk) = self.peer.decoder.chunk(piece)? {
@@ -166,15 +166,16 @@ impl<'a> Receiver<'a> {
     }
 
     /// Judges a header, or a section that is not acceptable.
-    fn other(&self, item: &Item, roots: &[Cid]) -> Result<(), Error> {
+    fn other(&self, item: &Item, roots: &[Node]) -> Result<(), Error> {
         let hash = self.dag.graph.hash();
+        let asked = roots.iter().map(|&root| self.dag.graph.link(root));
         let foreign = Corrupt::ForeignRef(hash.name());
         match item {
             Item::Section(cid, _) if !hash.owns(cid) => Err(foreign.into()),
             Item::Section(..) => {
                 Err(Violation::Contradiction("it sent a block when nothing was wanted").into())
             }
-            Item::Roots(listed) if listed == roots => Ok(()),
+            Item::Roots(listed) if listed.iter().map(Link::from).eq(asked) => Ok(()),
             Item::Roots(listed) if !listed.iter().all(|root| hash.owns(root)) => {
                 Err(foreign.into())
             }

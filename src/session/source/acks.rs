@@ -30,10 +30,10 @@ impl Acks {
         &mut self,
         dag: &mut Dag,
         exposure: &mut Exposure<'_>,
-        haves: &[Cid],
+        mut haves: Vec<Cid>,
         exclusion: &mut Exclusion,
     ) -> Result<(Vec<Cid>, bool), Error> {
-        let known = dag.graph.known(haves);
+        let known = dag.graph.known(&haves);
         let all_known = known.len() == haves.len();
         let mut offered = without_repeats(known);
         let fresh: Vec<_> =
@@ -73,6 +73,8 @@ impl Acks {
 
         let count = offered.len();
         offered.retain(|&have| self.acked.contains(have));
-        Ok((dag.graph.cids(&offered), all_known && offered.len() == count))
+        haves.clear();
+        haves.extend(offered.iter().map(|&have| dag.graph.cid(have)));
+        Ok((haves, all_known && offered.len() == count))
     }
 }

@@ -5,6 +5,7 @@ mod exposure;
 mod push;
 
 use alloc::{collections::BTreeMap, vec::Vec};
+use core::mem;
 
 use bytes::{BufMut, Bytes};
 use cid::Cid;
@@ -17,7 +18,7 @@ use crate::dag::{Dag, Framing, Node, Packer, Rules, without_repeats};
 use crate::error::{Error, Limit, Violation};
 use crate::format::{Name, Selection};
 use crate::machine::Stage;
-use crate::wire::{Capability, Message, Op, Refs, Resolved, Want};
+use crate::wire::{Capability, Message, Op, Refs, Resolved, Want, Wanted};
 use acks::Acks;
 use exposure::Exposure;
 
@@ -36,10 +37,8 @@ pub(super) async fn serve(peer: &mut Peer, policy: Policy) -> Result<Report, Err
 }
 
 fn advertise(peer: &Peer, refs: Refs) -> BTreeMap<Name, Cid> {
-    let message = Message::Refs(refs);
-    peer.send(&message);
-    let Message::Refs(Refs { refs, .. }) = message else { unreachable!("it was just made") };
-    refs
+    peer.send(&refs);
+    refs.refs
 }
 
 /// A source from its advertisement to the sink's `done`.
@@ -63,20 +62,20 @@ impl<'a> Source<'a> {
         Self { peer, dag, op, exposure, acks: Acks::new(scope) }
     }
 
-    /// Returns what the sink wanted.
-    async fn run(mut self) -> Result<Want, Error> {
-        let want = self.recv_want().await?;
+    /// Returns the bindings that the sink wanted.
+    async fn run(mut self) -> Result<BTreeMap<Name, Cid>, Error> {
+        let Want { roots: wanted, names, .. } = self.recv_want().await?;
         self.peer.port.enter(Stage::Negotiating);
         let (filter, have) = match self.peer.recv().await? {
             Message::Filter(filter) => (Some(filter), self.peer.recv().await?),
             other => (None, other),
         };
         let mut rules = Rules { filter, ..Rules::default() };
-        if let Some(roots) = self.negotiate(&want, have, &mut rules).await? {
+        if let Some(roots) = self.negotiate(wanted, have, &mut rules).await? {
             rules.exclusion.prepare(self.dag, &roots).await?;
             self.transfer(Packer::new(Framing::Chunks, rules), &roots).await?;
         }
-        Ok(want)
+        Ok(names)
     }
 
     async fn recv_want(&mut self) -> Result<Want, Error> {
@@ -101,7 +100,7 @@ impl<'a> Source<'a> {
     /// Answers haves. Returns the roots of the pack, unless a push server refuses it early.
     async fn negotiate(
         &mut self,
-        want: &Want,
+        mut wanted: Vec<Wanted>,
         mut next: Message,
         rules: &mut Rules,
     ) -> Result<Option<Vec<Node>>, Error> {
@@ -117,10 +116,10 @@ impl<'a> Source<'a> {
             };
             let mut resolved = Vec::new();
             if round == 1 {
-                pack_roots = self.resolve(want, &mut resolved).await?;
+                pack_roots = self.resolve(&mem::take(&mut wanted), &mut resolved).await?;
             }
             let (roots, all) =
-                self.acks.judge(self.dag, &mut self.exposure, &haves, &mut rules.exclusion).await?;
+                self.acks.judge(self.dag, &mut self.exposure, haves, &mut rules.exclusion).await?;
             self.peer.send(&Message::Ack { roots, resolved });
             self.peer.port.count(|progress| progress.rounds = round);
             if all || last || !self.peer.can(Capability::Ancestry) {
@@ -134,13 +133,13 @@ impl<'a> Source<'a> {
     /// Checks that every wanted root is served, and follows the paths.
     async fn resolve(
         &mut self,
-        want: &Want,
+        wanted: &[Wanted],
         resolved: &mut Vec<Resolved>,
     ) -> Result<Vec<Node>, Error> {
         let mut roots =
-            self.exposure.require(self.dag, want.roots.iter().map(|wanted| &wanted.root)).await?;
+            self.exposure.require(self.dag, wanted.iter().map(|wanted| &wanted.root)).await?;
         let mut proof_bytes = 0;
-        for (root, wanted) in roots.iter_mut().zip(&want.roots) {
+        for (root, wanted) in roots.iter_mut().zip(wanted) {
             let Some(path) = &wanted.path else { continue };
             let entry = self.dag.resolve(wanted.root, path).await?;
             proof_bytes += entry.proof.iter().map(Bytes::len).sum::<usize>();

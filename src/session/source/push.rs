@@ -11,7 +11,7 @@ use crate::format::{Name, Selection};
 use crate::machine::Stage;
 use crate::session::peer::{Peer, out_of_turn};
 use crate::session::{Mirror, Push, Report, sink};
-use crate::wire::{Capability, Message, Op, Refs, Verdict, Want};
+use crate::wire::{Capability, Message, Op, Refs, Verdict};
 
 pub(in crate::session) async fn push(peer: &mut Peer, options: Push) -> Result<Report, Error> {
     peer.connect(Op::Push).await?;
@@ -38,10 +38,10 @@ pub(in crate::session) async fn push(peer: &mut Peer, options: Push) -> Result<R
     peer.connected().await?;
 
     let exposure = Exposure::new(&advertised, false);
-    let want = Source::new(peer, &mut dag, Op::Push, exposure, Selection::all()).run().await?;
+    let wanted = Source::new(peer, &mut dag, Op::Push, exposure, Selection::all()).run().await?;
 
     peer.port.enter(Stage::Binding);
-    let mut changes = recv_statuses(peer, &advertised, &want).await?;
+    let mut changes = recv_statuses(peer, &advertised, &wanted).await?;
     if !mirror.is_empty() {
         let (deleted, kept) = match peer.recv().await? {
             Message::Mirrored { deleted, kept } => (deleted, kept),
@@ -74,7 +74,7 @@ async fn selected(dag: &Dag, options: &Push) -> Result<BTreeMap<Name, Cid>, Erro
 async fn recv_statuses(
     peer: &mut Peer,
     advertised: &BTreeMap<Name, Cid>,
-    want: &Want,
+    wanted: &BTreeMap<Name, Cid>,
 ) -> Result<Vec<Change>, Error> {
     let mut changes = Vec::with_capacity(advertised.len());
     for (expected, &new) in advertised {
@@ -89,7 +89,7 @@ async fn recv_statuses(
             other => return Err(out_of_turn("ref-status", &other)),
         };
         let status = match verdict {
-            Verdict::Ok if want.names.contains_key(&name) => Status::Updated,
+            Verdict::Ok if wanted.contains_key(&name) => Status::Updated,
             Verdict::Ok => Status::Unchanged,
             Verdict::Conflict => Status::Conflict(Conflict::Unknown),
             Verdict::Denied => Status::Denied,
