@@ -12,14 +12,27 @@ use crate::error::Error;
 use crate::format::{Link, RevisionLinks};
 use crate::store::request;
 
-/// The bytes to ask for next: twice what was last of use, so that waste is in proportion to work.
-#[derive(Clone, Copy)]
-pub(super) struct Stride(usize);
+/// Keeps what is read in vain in proportion to what is of use, whatever the DAG and the store.
+pub(super) struct Pace {
+    /// The bytes to ask for next.
+    stride: usize,
+    /// The bytes that may yet be wasted.
+    credit: usize,
+}
 
-impl Stride {
-    pub(super) const SHORTEST: Self = Self(1 << 10);
+impl Pace {
+    pub(super) const START: Self = Self { stride: Self::SHORTEST, credit: 256 << 10 };
+    const SHORTEST: usize = 1 << 10;
     /// The lookups of so many revisions still fit in the cache.
-    const LONGEST: Self = Self(32 << 10);
+    const LONGEST: usize = 32 << 10;
+    /// An answer with fewer useful bytes was not worth its request.
+    const REQUEST: usize = 512;
+
+    /// `None` once following no longer pays.
+    fn after(self, used: usize, wasted: usize) -> Option<Self> {
+        let credit = self.credit.saturating_add(used).checked_sub(wasted + Self::REQUEST)?;
+        Some(Self { stride: used.saturating_mul(2).clamp(Self::SHORTEST, Self::LONGEST), credit })
+    }
 }
 
 impl Dag {
@@ -28,14 +41,14 @@ impl Dag {
     /// For at most this many nodes, a request costs more than its blocks.
     pub(super) const NARROW: usize = 32;
 
-    /// Shows `visit` the node `tip` and some of its ancestors, or none, until it returns false.
+    /// Shows `visit` the node `tip` and some of its ancestors, or none, until it refuses one.
     /// Each comes with its verified block and its children.
     pub(crate) async fn follow(
         &mut self,
         tip: Node,
         mut visit: impl FnMut(&mut Self, Node, Bytes, &[Node]) -> bool,
     ) -> Result<(), Error> {
-        let blocks = self.history(tip).await?;
+        let Some(blocks) = self.history(tip).await? else { return Ok(()) };
         let (mut links, mut parsed) = (Links::default(), Vec::with_capacity(blocks.len()));
         let mut next = Some(self.graph.link(tip));
         for block in &blocks {
@@ -47,29 +60,27 @@ impl Dag {
         }
         self.graph.warm_links(&links);
 
-        let mut used = 0;
+        let (answered, mut used) = (blocks.iter().map(Bytes::len).sum::<usize>(), 0);
         for (block, places) in blocks.into_iter().zip(parsed) {
-            let nodes = self.graph.number(&mut links, places)?;
-            used += block.len();
+            let (nodes, len) = (self.graph.number(&mut links, places)?, block.len());
             if !visit(self, nodes[0], block, &nodes[1..]) {
                 break;
             }
+            used += len;
         }
-        if let Some(Stride(bytes)) = &mut self.stride {
-            *bytes = used.saturating_mul(2).clamp(Stride::SHORTEST.0, Stride::LONGEST.0);
-        }
+        self.pace = self.pace.take().and_then(|pace| pace.after(used, answered - used));
         Ok(())
     }
 
-    async fn history(&mut self, tip: Node) -> Result<Vec<Bytes>, Error> {
-        let Some(Stride(bytes)) = self.stride.filter(|_| self.graph.may_be_revision(tip)) else {
-            return Ok(Vec::new());
+    async fn history(&mut self, tip: Node) -> Result<Option<Vec<Bytes>>, Error> {
+        let Some(pace) = self.pace.as_ref().filter(|_| self.graph.may_be_revision(tip)) else {
+            return Ok(None);
         };
         self.port.check()?;
-        let (tip, budget) = (self.graph.cid(tip), bytes.min(self.limits.window / 8));
+        let (tip, budget) = (self.graph.cid(tip), pace.stride.min(self.limits.window / 8));
         // A host may not know the request. If the store is at fault, the next `get` will say so.
         let answer = self.port.request(request::History { tip, budget }).await.unwrap_or_default();
-        self.stride.take_if(|_| answer.is_none());
-        Ok(answer.unwrap_or_default())
+        self.pace.take_if(|_| answer.is_none());
+        Ok(answer)
     }
 }

@@ -66,6 +66,9 @@ impl Dag {
         *narrow_loads = if nodes.len() <= Self::NARROW { *narrow_loads + 1 } else { 0 };
         if *narrow_loads > Self::CHAIN {
             for &tip in &nodes {
+                if self.lineage.loaded.contains(tip) {
+                    continue;
+                }
                 self.follow(tip, |dag, node, block, _| {
                     dag.lineage.learn(&mut dag.graph, node, &block)
                 })

@@ -36,7 +36,7 @@ use crate::format::{HashFn, Multihash, Path, Resolver, Selection, Spread, Step};
 use crate::machine::{Config, Limits, Port};
 use crate::store::{Mark, request};
 use crate::wire::Resolved;
-use history::Stride;
+use history::Pace;
 
 /// A store, seen as a graph of nodes.
 pub(crate) struct Dag {
@@ -45,8 +45,8 @@ pub(crate) struct Dag {
     pub(crate) lineage: Lineage,
     pub(crate) limits: Limits,
     spread: Option<Spread>,
-    /// `None` once the store has said that it cannot follow a chain.
-    stride: Option<Stride>,
+    /// `None` if the store cannot follow a chain, or that has not paid.
+    pace: Option<Pace>,
     /// Blocks that were read and did not match their hash. Such a read counts as absent.
     pub(crate) damaged: BlockSet,
 }
@@ -64,7 +64,7 @@ impl Dag {
             lineage: Lineage::default(),
             limits: config.limits,
             spread: config.spread,
-            stride: Some(Stride::SHORTEST),
+            pace: Some(Pace::START),
             damaged: BlockSet::default(),
         })
     }

@@ -87,15 +87,13 @@ impl Log {
         self.next.filter(|_| self.revisions.len() < self.max)
     }
 
-    /// Takes the block that is wanted, and returns whether another is.
+    /// Takes the next block of the chain, and returns whether it was wanted.
     fn add(&mut self, block: &[u8]) -> bool {
-        if let Some(cid) = self.next.take()
-            && let Some(revision) = Revision::decode(&cid, block)
-        {
-            self.next = revision.prev;
-            self.revisions.push((cid, revision));
-        }
-        self.wanted().is_some()
+        let Some(cid) = self.wanted() else { return false };
+        let revision = Revision::decode(&cid, block);
+        self.next = revision.as_ref().and_then(|revision| revision.prev);
+        self.revisions.extend(revision.map(|revision| (cid, revision)));
+        true
     }
 }
 

@@ -1,4 +1,4 @@
-//! The rules for `marks`, `newer`, `history` and `discard`. A false hint makes a sync skip blocks.
+//! The rules for `marks`, `newer`, `history` and `discard`. A false mark makes a sync skip blocks.
 
 use cid::Cid;
 

@@ -13,6 +13,8 @@ use dagsync::{
 pub struct Work {
     /// Blocks read.
     pub reads: usize,
+    /// The bytes in them.
+    pub bytes: usize,
     /// Keys looked up by `has`, `newer` and `marks`.
     pub checks: usize,
     pub requests: usize,
@@ -53,10 +55,12 @@ impl Probe {
         }
     }
 
-    fn count(&self, reads: usize, checks: usize) {
+    fn count(&self, reads: &[Option<Bytes>], checks: usize) {
         let mut work = self.work.lock().unwrap();
         *work = Work {
-            reads: work.reads + reads,
+            reads: work.reads + reads.len(),
+            bytes: work.bytes
+                + reads.iter().map(|block| block.as_ref().map_or(0, Bytes::len)).sum::<usize>(),
             checks: work.checks + checks,
             requests: work.requests + 1,
         };
@@ -65,13 +69,13 @@ impl Probe {
 
 impl Store for Probe {
     fn has(&self, keys: &[Multihash]) -> StoreResult<Vec<bool>> {
-        self.count(0, keys.len());
+        self.count(&[], keys.len());
         self.inner.has(keys)
     }
 
     fn get(&self, keys: &[Multihash], budget: usize) -> StoreResult<Vec<Option<Bytes>>> {
         let mut blocks = self.inner.get(keys, budget)?;
-        self.count(blocks.len(), 0);
+        self.count(&blocks, 0);
         keys.iter().zip(&mut blocks).for_each(|(key, block)| self.spoil(key, block));
         Ok(blocks)
     }
@@ -85,7 +89,7 @@ impl Store for Probe {
             self.spoil(key, &mut block);
             Ok(block)
         })?;
-        self.count(blocks.len(), 0);
+        self.count(&Vec::from_iter(blocks.iter().cloned().map(Some)), 0);
         Ok(Some(blocks))
     }
 
@@ -134,13 +138,13 @@ impl Store for Probe {
         if self.no_hints {
             return Ok(vec![None; roots.len()]);
         }
-        self.count(0, roots.len());
+        self.count(&[], roots.len());
         self.inner.marks(roots, scope)
     }
 
     fn newer(&self, keys: &[Multihash], mark: Mark) -> StoreResult<Vec<bool>> {
         assert!(!self.no_hints, "a mark came from nowhere");
-        self.count(0, keys.len());
+        self.count(&[], keys.len());
         self.inner.newer(keys, mark)
     }
 }

@@ -160,3 +160,35 @@ fn a_host_that_fails_the_request_or_answers_it_wrongly_serves_the_same_bytes() {
         assert_eq!(asked == 1, answer.is_err(), "asked {asked} times");
     }
 }
+
+#[test]
+fn a_large_block_that_ends_many_chains_is_not_read_for_each() {
+    for hops in 0..3 {
+        let store = Probe::default();
+        let large = leaf(&store.inner, "x".repeat(200 << 10));
+        let nest = |tree, i| {
+            let hop = |prev, _| revision(&store.inner, leaf(&store.inner, i), Some(prev));
+            revision(&store.inner, tree, Some((0..hops).fold(large, hop)))
+        };
+        let tip = (0..500).fold(large, nest);
+        store.inner.set(&name("main"), tip);
+
+        export(&store, &[tip]).unwrap();
+        assert!(store.work().bytes < 2 << 20, "export, with {hops} hops");
+        assert!(blocking::local(job::verify(Config::default()), &store).unwrap().is_ok());
+        assert!(store.work().bytes < 2 << 20, "verify, with {hops} hops");
+    }
+}
+
+#[test]
+fn names_that_move_to_one_tip_share_its_chain() {
+    let (source, sink) = (MemoryStore::new(), Probe::default());
+    let revisions = chain(&source, &name("main"), "main", 20_000);
+    pair::pull(Pull::all(), &source, &sink).client.report();
+    for label in ["a", "b", "c"] {
+        sink.inner.set(&name(label), revisions[0]);
+        source.set(&name(label), revisions[19_999]);
+    }
+    assert!(pair::pull(Pull::all(), &source, &sink).client.report().is_ok());
+    assert!(sink.work().requests < 400);
+}

@@ -134,16 +134,18 @@ fn accept_paths(
     roots: &mut [Node],
 ) -> Result<(), Error> {
     let (mut entries, mut targets) = (resolved.iter(), HashMap::new());
-    for (place, root, path) in paths {
+    for (_, root, path) in paths {
         let entry = entries.next().ok_or(MISCOUNTED)?;
         if !proves(graph.hash(), *root, path, entry) {
             return Err(Corrupt::Proof(path.clone()).into());
         }
         targets.insert((*root, path), entry.target);
-        roots[*place] = graph.node(&entry.target)?;
     }
     if entries.next().is_some() {
         return Err(MISCOUNTED.into());
+    }
+    for ((place, ..), entry) in paths.iter().zip(resolved) {
+        roots[*place] = graph.node(&entry.target)?;
     }
     for (place, path) in &plan.paths {
         let new = &mut plan.updates[*place].new;
