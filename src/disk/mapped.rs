@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::hint::black_box;
-use std::ops::Range;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -10,8 +9,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use memmap2::Mmap;
 
 use super::error::{At, DiskError, Result};
+use super::guide::{Bucket, Guide};
 use crate::error::Malformed;
-use crate::segment::index::{Entries, Entry, Layout, Listing, prefix};
+use crate::format::digests::same;
+use crate::segment::index::{Entries, Entry, Layout, Listing};
 
 pub(super) struct Mapped {
     pub(super) listing: Listing,
@@ -20,14 +21,6 @@ pub(super) struct Mapped {
     /// Searches so far. Once they have cost as much as reading the whole index, it gets a guide.
     searches: AtomicU64,
     guide: OnceLock<Guide>,
-}
-
-/// Three bytes for each entry, which find it without the five or six cache misses of a search.
-struct Guide {
-    /// Where the entries for each range of prefixes start, and where the last end.
-    starts: Vec<u32>,
-    /// Sixteen more bits of each entry's prefix.
-    tags: Vec<u16>,
 }
 
 impl Mapped {
@@ -63,61 +56,22 @@ impl Mapped {
             }
             return entries.find(digest);
         };
-        let places = guide.places(digest);
-        if places.len() > Guide::CROWDED {
-            return entries.find(digest);
-        }
-        let mut candidates = guide.tagged(places, digest).map(|place| entries.get(place));
-        candidates.find(|entry| entry.digest == digest)
+        let bucket = guide.bucket(digest);
+        let mut tagged = bucket.places(digest).map(|place| entries.get(place));
+        let found = tagged.find(|entry| same(entry.digest, digest));
+        found.or_else(|| bucket.is_full().then(|| entries.find(digest))?)
     }
 
     /// Brings the entries for `digests` into the cache. The loads in each step are independent,
     /// so their misses overlap. It leaves the digests that another index may hold.
     pub(super) fn warm(&self, digests: &mut Vec<&[u8]>) {
         let Some(guide) = self.guide.get().filter(|_| self.map.len() > 1 << 20) else { return };
-        let buckets: Vec<_> = digests.iter().map(|digest| guide.places(digest)).collect();
-        black_box(buckets.iter().filter_map(|places| guide.tags.get(places.start)).max());
-        let (mut buckets, mut places) = (buckets.into_iter(), Vec::with_capacity(digests.len()));
-        digests.retain(|digest| {
-            let place = buckets.next().and_then(|bucket| guide.tagged(bucket, digest).next());
-            places.extend(place);
-            place.is_none()
-        });
+        let buckets: Vec<_> = digests.iter().map(|digest| guide.bucket(digest)).collect();
+        let first = |(bucket, digest): (Bucket, &&[u8])| bucket.places(digest).next();
+        let places: Vec<_> = buckets.into_iter().zip(&*digests).map(first).collect();
         let entries = self.entries();
-        black_box(places.iter().fold(0, |sum, &place| sum ^ entries.touch(place)));
+        black_box(places.iter().flatten().fold(0, |sum, &place| sum ^ entries.touch(place)));
+        let mut held = places.into_iter().map(|place| Some(entries.get(place?).digest));
+        digests.retain(|digest| !held.next().flatten().is_some_and(|held| same(held, digest)));
     }
-}
-
-impl Guide {
-    /// Only digests that somebody has ground out fill a bucket this far.
-    const CROWDED: usize = 64;
-
-    fn new(entries: Entries<'_>) -> Self {
-        let buckets = entries.len() / 4 + 1;
-        let (mut starts, mut tags) = (vec![0; buckets + 1], Vec::with_capacity(entries.len()));
-        for key in entries.iter().map(|entry| prefix(entry.digest)) {
-            starts[bucket(key, buckets) + 1] += 1;
-            tags.push(key as u16);
-        }
-        (1..=buckets).for_each(|bucket| starts[bucket] += starts[bucket - 1]);
-        Self { starts, tags }
-    }
-
-    /// The bucket of `digest`.
-    #[inline]
-    fn places(&self, digest: &[u8]) -> Range<usize> {
-        let bucket = bucket(prefix(digest), self.starts.len() - 1);
-        self.starts[bucket] as usize..self.starts[bucket + 1] as usize
-    }
-
-    #[inline]
-    fn tagged(&self, places: Range<usize>, digest: &[u8]) -> impl Iterator<Item = usize> {
-        let tag = prefix(digest) as u16;
-        places.take(Self::CROWDED).filter(move |&place| self.tags[place] == tag)
-    }
-}
-
-#[inline]
-fn bucket(key: u64, buckets: usize) -> usize {
-    ((u128::from(key) * buckets as u128) >> 64) as usize
 }

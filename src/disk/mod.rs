@@ -19,6 +19,7 @@ mod dir;
 mod direct;
 mod error;
 mod gc;
+mod guide;
 mod incoming;
 mod lmdb;
 mod mapped;

@@ -149,7 +149,7 @@ impl Digests {
 
 /// Nearly every digest has 32 bytes, and comparing those as numbers spares a call.
 #[inline]
-pub(super) fn same(a: &[u8], b: &[u8]) -> bool {
+pub(crate) fn same(a: &[u8], b: &[u8]) -> bool {
     match (a.as_chunks(), b.as_chunks()) {
         ((&[a0, a1], []), (&[b0, b1], [])) => {
             let [a0, a1, b0, b1] = [a0, a1, b0, b1].map(u128::from_ne_bytes);

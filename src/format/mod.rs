@@ -7,7 +7,7 @@ mod codec;
 #[cfg(feature = "dag-json")]
 mod dag_json;
 pub mod dag_pb;
-mod digests;
+pub(crate) mod digests;
 mod hash;
 mod link;
 mod name;
