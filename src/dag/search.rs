@@ -4,7 +4,7 @@
 //! that the edit replaced. So the search looks there first. The order only changes how soon it
 //! can stop: what it has reached is always under the roots, and left to run it reaches all of it.
 
-use alloc::{collections::BinaryHeap, vec::Vec};
+use alloc::{borrow::ToOwned, collections::BinaryHeap, vec::Vec};
 use core::cmp::Ordering;
 
 use hashbrown::HashSet;

@@ -3,7 +3,7 @@
 use std::fs;
 
 use dagsync::disk::DiskStore;
-use dagsync::{Cid, Codec, Formats, HashFn, MemoryStore, Pull, Store};
+use dagsync::{Block, Cid, Codec, Formats, HashFn, MemoryStore, Pull, Store};
 
 use crate::common::dags::chain;
 use crate::common::{name, pair};
@@ -71,4 +71,31 @@ fn a_store_with_the_hosts_own_hash_opens_only_when_given_it() {
     assert!(DiskStore::open(dir.path()).unwrap_err().to_string().contains("sha2-256-cut"));
     let store = DiskStore::open_with(dir.path(), &Formats::default().with_hash(hash)).unwrap();
     assert_eq!(get_one(&store, &cid).unwrap(), "content");
+}
+
+#[test]
+fn every_block_is_found_however_the_digests_bunch() {
+    let hash = HashFn::new::<32>("unhashed", 0x30_0001, |data, out| out.copy_from_slice(data));
+    let (dir, mut rng) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(2));
+    let store = DiskStore::open_or_create(dir.path(), hash).unwrap();
+    // Runs of up to 40 share their first bytes, and some share all that a lookup goes by.
+    let bunch = |_| {
+        let (base, shared) = ([0; 32].map(|_| rng.u8(..)), [3, 7, 8][rng.usize(..3)]);
+        let near = |_| {
+            let mut data = base;
+            rng.fill(&mut data[shared..]);
+            data[7] %= 4;
+            Block::new(hash, Codec::RAW, data.to_vec())
+        };
+        (0..usize::from(base[31]) % 80).map(near).collect::<Vec<_>>()
+    };
+    let blocks: Vec<_> = (0..2000).flat_map(bunch).collect();
+    let stored: Vec<_> = blocks.iter().step_by(2).cloned().collect();
+    for part in stored.chunks(25_000) {
+        store.put(part).unwrap();
+        store.end().unwrap();
+    }
+    let keys: Vec<_> = blocks.iter().map(|block| *block.key()).collect();
+    let expected: Vec<_> = (0..keys.len()).map(|place| place % 2 == 0).collect();
+    assert!(store.has(&keys).unwrap() == expected);
 }

@@ -23,9 +23,10 @@ fn spread(count: usize, work: &(dyn Fn(usize) + Sync)) {
     }
 }
 
-/// Has read buffers used again rather than mapped afresh. Larger tables still grow without a copy.
+/// Has read buffers and lists of names used again rather than mapped afresh. These are the values
+/// at which glibc's own rise stops.
 pub(crate) fn keep_freed_memory() {
-    tune_glibc(5 << 20, 32 << 20);
+    tune_glibc(32 << 20, 64 << 20);
 }
 
 /// Left alone, glibc comes to keep freed buffers of up to 32 MiB in every arena, which triples a
