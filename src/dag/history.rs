@@ -56,7 +56,9 @@ impl Dag {
             let Some(link) = next.filter(sound) else { break };
             let Ok(places) = self.graph.parse(link, block, &mut links) else { break };
             parsed.push(places);
-            next = RevisionLinks::parse(link.codec, block).and_then(|revision| revision.prev);
+            // A `prev` under another codec is no revision, and the walk may not need its bytes.
+            let prev = RevisionLinks::parse(link.codec, block).and_then(|revision| revision.prev);
+            next = prev.filter(|prev| prev.codec == link.codec);
         }
         self.graph.warm_links(&links);
 

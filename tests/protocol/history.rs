@@ -192,3 +192,15 @@ fn names_that_move_to_one_tip_share_its_chain() {
     assert!(pair::pull(Pull::all(), &source, &sink).client.report().is_ok());
     assert!(sink.work().requests < 400);
 }
+
+#[test]
+fn marking_reads_few_of_the_leaves_that_end_chains() {
+    let store = Probe::default();
+    let nest = |tree, i: usize| {
+        let large = leaf(&store.inner, i.to_string().repeat(100 << 10));
+        revision(&store.inner, tree, Some(revision(&store.inner, large, Some(large))))
+    };
+    let tip = (0..100).fold(leaf(&store.inner, "tree"), nest);
+    blocking::local(job::reachable(vec![tip], vec![], Config::default()), &store).unwrap();
+    assert!(store.work().bytes < 1 << 20);
+}
