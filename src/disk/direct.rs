@@ -9,19 +9,24 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
 use bytes::Buf;
+use memmap2::MmapMut;
 
 use crate::machine::Output;
 
 /// Direct writes start and end on multiples of this, in memory and in the file.
 const ALIGN: usize = 4096;
+/// The size of a huge page. A stage in one reaches the disk as one piece of memory rather than 512,
+/// which can double the speed of a virtual disk.
 const STAGE: usize = 2 << 20;
 /// How long bytes may wait for the stage to fill. A killed writer loses them.
 const PATIENCE: Duration = Duration::from_millis(20);
 
 /// Appends `batches` to `file`, which is `len` bytes long, until their sender hangs up.
 pub(super) fn append(file: &File, len: u64, batches: &Receiver<Output>) -> io::Result<()> {
-    let mut memory = vec![0; STAGE + ALIGN];
-    let skip = memory.as_ptr().align_offset(ALIGN);
+    let mut memory = MmapMut::map_anon(2 * STAGE)?;
+    #[cfg(target_os = "linux")]
+    let _ = memory.advise(memmap2::Advice::HugePage);
+    let skip = memory.as_ptr().align_offset(STAGE);
     // A byte's place on the stage has the same alignment as its place in the file.
     let start = (len % ALIGN as u64) as usize;
     let mut stage = Stage { file, bytes: &mut memory[skip..][..STAGE], start, end: start };
