@@ -69,9 +69,13 @@ pub mod job;
 #[forbid(unsafe_code)]
 mod machine;
 #[forbid(unsafe_code)]
+mod pack;
+#[forbid(unsafe_code)]
 mod session;
 #[forbid(unsafe_code)]
 pub mod store;
+#[forbid(unsafe_code)]
+mod terms;
 #[forbid(unsafe_code)]
 pub mod wire;
 
@@ -109,14 +113,14 @@ pub use drive::future;
 pub use error::{Error, StoreError};
 pub use format::{
     Block, Codec, Formats, HashFn, InvalidName, InvalidPath, Multihash, Name, Path, Pattern,
-    Revision, Selection,
+    Revision, Selection, Target,
 };
-pub use machine::{Config, Demand, Limits, Machine, Output, Progress, Stage};
+pub use machine::{Config, Demand, Limits, Machine, Progress, Stage};
 #[cfg(all(fuzzing, feature = "disk"))]
 pub use segment::check::check_indexes;
-pub use session::{Fetch, Filter, Mirror, Policy, Pull, Push, Report, Session, Target};
+pub use session::{Fetch, Filter, Mirror, Policy, Pull, Push, Report, Session};
 pub use store::{AsyncStore, MemoryStore, Reply, Request, Store, StoreResult, Swap, Swapped};
-pub use wire::{Capabilities, Capability, Code};
+pub use wire::{Capabilities, Capability, Code, Output};
 
 #[cfg(all(doctest, feature = "testing", feature = "tokio"))]
 #[doc = include_str!("../docs/embedding.md")]

@@ -27,7 +27,7 @@ impl Dag {
 
     /// Parses a run of blocks before it numbers their children, so that those lookups overlap.
     #[inline]
-    pub(super) fn expand_batch(
+    pub(crate) fn expand_batch(
         &mut self,
         nodes: &[Node],
         blocks: Vec<Option<Bytes>>,

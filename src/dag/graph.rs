@@ -20,6 +20,13 @@ pub(crate) struct Node {
     pub(crate) leaf: bool,
 }
 
+impl Node {
+    /// The same CID, for a walk that wants its bytes and not its children.
+    pub(crate) fn as_leaf(self) -> Self {
+        Self { leaf: true, ..self }
+    }
+}
+
 /// Turns CIDs into [`Node`]s and back. Each link costs one lookup, and then every set is a bitmap.
 pub(crate) struct Graph {
     hash: HashFn,

@@ -37,7 +37,7 @@ impl Pace {
 
 impl Dag {
     /// A descent this long is probably a chain.
-    pub(super) const CHAIN: usize = 8;
+    pub(crate) const CHAIN: usize = 8;
     /// For at most this many nodes, a request costs more than its blocks.
     pub(super) const NARROW: usize = 32;
 

@@ -6,12 +6,9 @@ mod exclusion;
 mod expand;
 mod forest;
 mod graph;
-mod guess;
 mod history;
 mod intake;
 mod lineage;
-mod lookahead;
-mod pack;
 mod search;
 mod set;
 
@@ -24,10 +21,10 @@ pub use bind::{Change, Conflict, Status};
 pub(crate) use bind::{Force, Update, bind, delete, join, judge};
 pub(crate) use closure::Closure;
 pub(crate) use exclusion::Exclusion;
+pub(crate) use expand::Expanded;
 pub(crate) use graph::{Graph, Node};
 pub(crate) use intake::Intake;
 pub(crate) use lineage::Lineage;
-pub(crate) use pack::{Framing, Packer, Rules};
 pub(crate) use search::{Effort, Search};
 pub(crate) use set::{BlockSet, Boundary, NodeSet, without_repeats};
 
@@ -44,7 +41,7 @@ pub(crate) struct Dag {
     pub(crate) graph: Graph,
     pub(crate) lineage: Lineage,
     pub(crate) limits: Limits,
-    spread: Option<Spread>,
+    pub(crate) spread: Option<Spread>,
     /// `None` if the store cannot follow a chain, or that has not paid.
     pace: Option<Pace>,
     /// Blocks that were read and did not match their hash. Such a read counts as absent.
@@ -221,7 +218,7 @@ impl Dag {
         }
     }
 
-    fn keys(&self, nodes: &[Node]) -> Vec<Multihash> {
+    pub(crate) fn keys(&self, nodes: &[Node]) -> Vec<Multihash> {
         nodes.iter().map(|&node| self.graph.key(node)).collect()
     }
 }

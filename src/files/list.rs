@@ -9,7 +9,7 @@ use cid::Cid;
 use super::tree::{self, Body, Meta, Named, Node, Reader};
 use super::{DIRECTORY_MODE, FILE_MODE, Result};
 use crate::format::Path;
-use crate::session::Target;
+use crate::format::Target;
 use crate::store::Store;
 
 /// One entry of a directory.

@@ -23,8 +23,8 @@ use super::tree::{self, BATCH, Body, Content, Meta, Named, Node, Part, Reader};
 use super::{DIRECTORY_MODE, Error, FILE_MODE, MODE_BITS, Notice, Result, Tally};
 use crate::error::Malformed;
 use crate::format::HashFn;
+use crate::format::Target;
 use crate::host::lock;
-use crate::session::Target;
 use crate::store::Store;
 
 /// How deep the tree of one file may be. Importers stay under ten.

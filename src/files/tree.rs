@@ -8,9 +8,9 @@ use smallvec::SmallVec;
 
 use super::{Error, MODE_BITS, Result};
 use crate::error::{Malformed, NotFound, StoreError};
+use crate::format::Target;
 use crate::format::unixfs::{Data, Hamt, Kind};
 use crate::format::{Codec, HashFn, Link, Path, Resolver, Revision, Step, dag_pb};
-use crate::session::Target;
 use crate::store::Store;
 
 /// The bytes that one `get` asks for. Each core holds about this much.

@@ -10,12 +10,11 @@ pub mod dag_pb;
 pub(crate) mod digests;
 mod hash;
 mod link;
-mod name;
-mod path;
 mod record;
 mod resolve;
 mod revision;
 mod spread;
+mod target;
 pub mod unixfs;
 pub mod varint;
 
@@ -26,10 +25,11 @@ pub(crate) use digests::Digests;
 pub use hash::{HashFn, Multihash};
 pub use link::Link;
 pub(crate) use link::sort_cids;
-pub use name::{InvalidName, Name, Pattern, Selection};
-pub use path::{InvalidPath, Path};
 pub(crate) use record::{Prefix, Records};
 pub use resolve::{Resolver, Step};
 pub use revision::Revision;
 pub(crate) use revision::RevisionLinks;
 pub use spread::Spread;
+pub use target::Target;
+
+pub use crate::terms::{InvalidName, InvalidPath, Name, Path, Pattern, Selection};

@@ -2,11 +2,11 @@
 
 use alloc::vec::Vec;
 
-use crate::dag::{Closure, Dag, Framing, Packer, Rules, without_repeats};
+use crate::dag::{Closure, Dag, without_repeats};
 use crate::error::Error;
-use crate::format::{Path, Selection};
+use crate::format::{Path, Selection, Target};
 use crate::machine::{Config, Machine, Port, Progress, Stage};
-use crate::session::Target;
+use crate::pack::{Framing, Packer, Rules};
 
 /// The options of [`export`].
 #[derive(Clone, Debug)]

@@ -6,9 +6,8 @@ use cid::Cid;
 
 use crate::dag::{self, Change, Closure, Dag, Update, without_repeats};
 use crate::error::{Error, NotFound};
-use crate::format::{Name, Path, Revision};
+use crate::format::{Name, Path, Revision, Target};
 use crate::machine::{Config, Machine, Port};
-use crate::session::Target;
 
 /// Points `name` at `target`, under a session's rules: the closure must be complete, and the move
 /// a fast-forward unless `force` is set.

@@ -6,7 +6,6 @@
 //! input and its replies in program order, what it writes cannot depend on their timing.
 
 mod config;
-mod output;
 mod port;
 mod progress;
 
@@ -16,13 +15,15 @@ use core::{fmt, mem, pin::Pin};
 
 use bytes::{Buf, Bytes};
 
-pub use config::{Config, Limits};
-pub use output::Output;
+pub use config::Config;
 pub(crate) use port::Port;
-pub use progress::{Progress, Stage};
+pub use progress::Progress;
+
+pub use crate::terms::{Limits, Stage};
 
 use crate::error::Error;
 use crate::store::{Reply, Request};
+use crate::wire::Output;
 
 /// A state machine that ends in a `T`: bytes and store replies in, bytes and store requests out.
 ///

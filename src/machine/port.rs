@@ -1,18 +1,18 @@
 //! The one place where a machine's logic meets its host.
 
-use alloc::{collections::BTreeMap, collections::VecDeque, sync::Arc, vec::Vec};
+use alloc::{boxed::Box, collections::BTreeMap, collections::VecDeque, sync::Arc, vec::Vec};
 use core::{future::poll_fn, task::Poll};
 
 use bytes::{Buf, Bytes, BytesMut};
 use cid::Cid;
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
-use super::{Demand, Limits, Output, Progress, Stage};
+use super::{Demand, Limits, Progress, Stage};
 use crate::error::Error;
 use crate::format::{HashFn, Name};
 use crate::store::request::{self, Ask, Query, Ticket};
 use crate::store::{Lease, Request};
-use crate::wire::Decoder;
+use crate::wire::Output;
 
 /// The logic's handle on its input, output and store.
 ///
@@ -20,6 +20,9 @@ use crate::wire::Decoder;
 /// contended. It is what makes the machine `Send` without `unsafe`.
 #[derive(Clone)]
 pub(crate) struct Port(Arc<SpinMutex<Shared>>);
+
+/// Takes a piece of input, and says whether more is to come.
+type Discard = Box<dyn FnMut(Bytes) -> bool + Send>;
 
 #[derive(Default)]
 pub(super) struct Shared {
@@ -30,8 +33,8 @@ pub(super) struct Shared {
     pub(super) input_failed: bool,
     /// Whether the logic last stopped for lack of input.
     starved: bool,
-    /// After a failure: the rest of the peer's pack, and how much more of it to wait for.
-    draining: Option<(Decoder, usize)>,
+    /// After a failure: what discards the rest of the input, and how much more to wait for.
+    draining: Option<(Discard, usize)>,
     /// The machine lends its output while the logic runs.
     pub(super) output: Output,
     pub(super) output_closed: bool,
@@ -142,9 +145,9 @@ impl Port {
         }
     }
 
-    /// Has the machine discard input until the pack that `decoder` is in ends.
-    pub(crate) fn drain(&self, decoder: Decoder) {
-        self.shared().draining = Some((decoder, 1 << 20));
+    /// Has the finished machine pass its input to `discard`, for as long as that expects more.
+    pub(crate) fn drain(&self, discard: impl FnMut(Bytes) -> bool + Send + 'static) {
+        self.shared().draining = Some((Box::new(discard), 1 << 20));
     }
 
     /// Writes what `head` gives and then `data`.
@@ -254,7 +257,7 @@ impl Shared {
     }
 
     pub(super) fn demand(&mut self, running: bool) -> Demand {
-        self.discard_pack();
+        self.discard_input();
         match running {
             _ if self.input_closed => Demand::Full,
             false if self.draining.is_some() => Demand::Drain,
@@ -267,15 +270,13 @@ impl Shared {
         }
     }
 
-    fn discard_pack(&mut self) {
-        while let Some((decoder, patience)) = &mut self.draining
-            && let Some(mut piece) = self.input.pop_front()
+    fn discard_input(&mut self) {
+        while let Some((discard, patience)) = &mut self.draining
+            && let Some(piece) = self.input.pop_front()
         {
             self.input_len -= piece.len();
             *patience = patience.saturating_sub(piece.len());
-            let last = core::iter::repeat_with(|| decoder.chunk(&mut piece));
-            let failed = last.take_while(|chunk| !matches!(chunk, Ok(None))).any(|c| c.is_err());
-            if failed || !decoder.in_pack() || *patience == 0 {
+            if !discard(piece) || *patience == 0 {
                 self.draining = None;
             }
         }

@@ -1,6 +1,6 @@
-//! Counters, and where a machine stands.
+//! The counters of a machine.
 
-use core::fmt;
+use crate::terms::Stage;
 
 /// What a machine has done so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -33,37 +33,5 @@ impl Progress {
     pub(crate) fn add_block(&mut self, len: usize) {
         self.blocks += 1;
         self.bytes += len as u64;
-    }
-}
-
-/// The part of its work that a machine is in.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Stage {
-    /// Exchanging `hello`.
-    #[default]
-    Handshake,
-    /// Exchanging `refs` and `want`.
-    Advertising,
-    /// Exchanging `have` and `ack`.
-    Negotiating,
-    /// Sending or receiving a pack.
-    Transferring,
-    /// Checking that closures are complete, or waiting for the sink to.
-    Checking,
-    /// Moving names, or waiting to hear how they moved.
-    Binding,
-}
-
-impl fmt::Display for Stage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Handshake => "greeting the peer",
-            Self::Advertising => "exchanging names",
-            Self::Negotiating => "negotiating",
-            Self::Transferring => "transferring blocks",
-            Self::Checking => "checking the result",
-            Self::Binding => "binding names",
-        })
     }
 }

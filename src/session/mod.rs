@@ -6,7 +6,7 @@ mod report;
 mod sink;
 mod source;
 
-pub use options::{Fetch, Filter, Mirror, Policy, Pull, Push, Target};
+pub use options::{Fetch, Filter, Mirror, Policy, Pull, Push};
 pub use report::Report;
 
 use crate::error::{Denied, Error};

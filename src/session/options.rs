@@ -1,13 +1,11 @@
 //! What a client asks for and what a server allows, as plain data.
 
-use alloc::{string::ToString, vec::Vec};
-use core::{fmt, str::FromStr};
+use alloc::{collections::BTreeMap, string::ToString, vec::Vec};
 
-use alloc::collections::BTreeMap;
 use cid::Cid;
 
 use crate::error::{Denied, Error, NotFound};
-use crate::format::{InvalidName, Link, Name, Path, Selection};
+use crate::format::{Name, Path, Selection, Target};
 use crate::machine::Config;
 use crate::wire::Bloom;
 
@@ -182,63 +180,6 @@ pub struct Fetch {
     pub target: Target,
     /// A path under the target. `/` is a revision's tree without its history.
     pub path: Option<Path>,
-}
-
-/// A name or a CID.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Target {
-    /// Wherever the name points.
-    Name(Name),
-    /// The CID itself.
-    Cid(Cid),
-}
-
-impl Target {
-    /// The CID, given where names point.
-    pub(crate) fn resolve(&self, names: &BTreeMap<Name, Cid>) -> Result<Cid, Error> {
-        match self {
-            Self::Name(name) => Ok(*names.get(name).ok_or_else(|| NotFound::Name(name.clone()))?),
-            Self::Cid(cid) => Ok(*cid),
-        }
-    }
-}
-
-impl From<Name> for Target {
-    fn from(name: Name) -> Self {
-        Self::Name(name)
-    }
-}
-
-impl From<Cid> for Target {
-    fn from(cid: Cid) -> Self {
-        Self::Cid(cid)
-    }
-}
-
-/// Text that is exactly a CID with a real digest is that CID. All else is a name.
-impl FromStr for Target {
-    type Err = InvalidName;
-
-    fn from_str(text: &str) -> Result<Self, InvalidName> {
-        let bytes = match text.starts_with("Qm") {
-            _ if text.len() > 255 => None,
-            true => cid::multibase::Base::Base58Btc.decode(text).ok(),
-            false => cid::multibase::decode(text).ok().map(|(_, bytes)| bytes),
-        };
-        match bytes.and_then(|bytes| Link::parse(&bytes).ok()?.to_cid()) {
-            Some(cid) if cid.hash().size() >= 20 => Ok(Self::Cid(cid)),
-            _ => text.parse().map(Self::Name),
-        }
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Name(name) => name.fmt(f),
-            Self::Cid(cid) => cid.fmt(f),
-        }
-    }
 }
 
 /// Whether the sink deletes selected names that the source lacks.

@@ -184,7 +184,7 @@ impl Peer {
                 | Error::Limit { limit: Limit::Transfer | Limit::Blocks, .. }
         );
         if ours && self.decoder.in_pack() {
-            self.port.drain(self.decoder);
+            self.port.drain(move |piece| self.decoder.skip_pack(piece));
         }
         Err(error)
     }

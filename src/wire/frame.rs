@@ -5,7 +5,7 @@ use bytes::Bytes;
 use super::Message;
 use crate::error::{Error, Malformed};
 use crate::format::{HashFn, Prefix, Records};
-use crate::machine::Limits;
+use crate::terms::Limits;
 
 /// What a [`Decoder`] finds.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,6 +69,17 @@ impl Decoder {
 
     pub(crate) fn in_pack(&self) -> bool {
         self.pack.is_some()
+    }
+
+    /// Discards `input` up to the end of the pack. Returns whether more of the pack is to come.
+    pub(crate) fn skip_pack(&mut self, mut input: Bytes) -> bool {
+        loop {
+            match self.chunk(&mut input) {
+                Ok(Some(_)) => {}
+                Ok(None) => return self.in_pack(),
+                Err(_) => return false,
+            }
+        }
     }
 
     /// The bytes of all messages so far, an unfinished one included.

@@ -7,6 +7,7 @@ use cid::Cid;
 
 use super::{Bloom, Capability};
 use crate::format::{Name, Path, Pattern};
+use crate::terms::words;
 
 /// The version that `hello` carries.
 pub(super) const VERSION: u64 = 1;
@@ -58,7 +59,7 @@ pub enum Message {
     },
     /// The sender ends the session.
     Error {
-        /// A [`Code`], or one from a later version.
+        /// A [`Code`](super::Code), or one from a later version.
         code: String,
         /// Text for people.
         message: String,
@@ -159,7 +160,7 @@ pub struct Resolved {
     pub proof: Vec<Bytes>,
 }
 
-super::words! {
+words! {
     /// The direction of a session.
     Op {
         /// The client is the sink.
@@ -169,7 +170,7 @@ super::words! {
     }
 }
 
-super::words! {
+words! {
     /// The `status` in `ref-status`.
     Verdict {
         /// The name is at the advertised target.
@@ -178,30 +179,5 @@ super::words! {
         Conflict = "conflict",
         /// The server's policy refuses it.
         Denied = "denied",
-    }
-}
-
-super::words! {
-    /// The `code` in `error`.
-    #[non_exhaustive]
-    Code {
-        /// A version, hash function, codec or capability is lacking.
-        Unsupported = "UNSUPPORTED",
-        /// Bytes do not parse or do not match their hash.
-        Corrupt = "CORRUPT",
-        /// A message is out of turn, or contradicts an earlier one.
-        Protocol = "PROTOCOL",
-        /// The source cannot or will not serve a ref or path.
-        NotFound = "NOT_FOUND",
-        /// A repair pack did not deliver all that was asked for.
-        Incomplete = "INCOMPLETE",
-        /// Policy refuses the operation.
-        Denied = "DENIED",
-        /// A size, count or number of rounds is too large.
-        Limit = "LIMIT",
-        /// The sender failed by itself.
-        Internal = "INTERNAL",
-        /// Stands for any code that this version does not know. It is never sent.
-        Unknown = "UNKNOWN",
     }
 }

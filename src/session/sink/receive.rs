@@ -2,16 +2,13 @@
 
 use alloc::vec::Vec;
 
-use bytes::Bytes;
-
 use super::gate::Gate;
 use super::negotiate::Terms;
 use super::plan::{Plan, Trust};
 use crate::dag::{Closure, Dag, Intake, Node};
-use crate::error::{Corrupt, Error, Limit, Violation};
-use crate::format::Link;
-use crate::format::car::{self, Item};
+use crate::error::Error;
 use crate::machine::Stage;
+use crate::pack::Unpacker;
 use crate::session::peer::{Peer, out_of_turn};
 use crate::store::request;
 use crate::wire::Message;
@@ -59,7 +56,9 @@ pub(super) async fn receive(
 
 /// Takes the pack that follows an empty `want`, and stores nothing.
 pub(super) async fn receive_nothing(peer: &mut Peer, dag: &mut Dag) -> Result<(), Error> {
-    Receiver { accepts_sections: false, ..Receiver::new(peer, dag, false) }.pack(&[]).await
+    Receiver { unpacker: Unpacker::for_nothing(), ..Receiver::new(peer, dag, false) }
+        .pack(&[])
+        .await
 }
 
 /// How a sink finds what it still lacks.
@@ -108,14 +107,13 @@ struct Receiver<'a> {
     peer: &'a mut Peer,
     dag: &'a mut Dag,
     intake: Intake,
-    accepts_sections: bool,
-    pack_bytes: u64,
+    unpacker: Unpacker,
 }
 
 impl<'a> Receiver<'a> {
     fn new(peer: &'a mut Peer, dag: &'a mut Dag, distrust: bool) -> Self {
         let intake = Intake::for_packs(dag, distrust);
-        Self { peer, dag, intake, accepts_sections: true, pack_bytes: 0 }
+        Self { peer, dag, intake, unpacker: Unpacker::default() }
     }
 
     /// Receives and stores one pack. Whatever goes wrong, the blocks that were verified are kept.
@@ -124,65 +122,7 @@ impl<'a> Receiver<'a> {
             Message::Pack => self.peer.port.enter(Stage::Transferring),
             other => return Err(out_of_turn("pack", &other)),
         }
-        let mut piece = Bytes::new();
-        let read = self.chunks(&mut piece, roots).await;
-        self.peer.port.unread(piece);
-        self.intake.finish(self.dag).await.and(read)
-    }
-
-    async fn chunks(&mut self, piece: &mut Bytes, roots: &[Node]) -> Result<(), Error> {
-        let (mut reader, hash) = (car::Reader::pack(self.dag.limits.frame), self.dag.graph.hash());
-        loop {
-            while let Some(mut chunk) = self.peer.decoder.chunk(piece)? {
-                // The quota cuts in at the same byte however the input was split.
-                let allowed = usize::try_from(self.dag.limits.transfer - self.pack_bytes);
-                let excess = chunk.len().saturating_sub(allowed.unwrap_or(usize::MAX));
-                chunk.truncate(chunk.len() - excess);
-                self.pack_bytes += chunk.len() as u64;
-                while let Some(item) = reader.next(&mut chunk)? {
-                    match item {
-                        Item::Section(cid, data) if self.accepts_sections && hash.owns(&cid) => {
-                            self.intake.accept(cid, data)
-                        }
-                        other => self.other(&other, roots)?,
-                    }
-                    if self.intake.is_full(self.dag) {
-                        self.intake.flush(self.dag).await?;
-                    }
-                }
-                if excess > 0 {
-                    return Err(Error::Limit {
-                        limit: Limit::Transfer,
-                        max: self.dag.limits.transfer,
-                    });
-                }
-            }
-            if !self.peer.decoder.in_pack() {
-                return Ok(reader.finish()?);
-            }
-            let next = self.intake.read(self.dag, reader.buffered()).await?;
-            *piece = next.ok_or_else(|| self.peer.port.cut())?;
-        }
-    }
-
-    /// Judges a header, or a section that is not acceptable.
-    fn other(&self, item: &Item, roots: &[Node]) -> Result<(), Error> {
-        let hash = self.dag.graph.hash();
-        let asked = roots.iter().map(|&root| self.dag.graph.link(root));
-        let foreign = Corrupt::ForeignRef(hash.name());
-        match item {
-            Item::Section(cid, _) if !hash.owns(cid) => Err(foreign.into()),
-            Item::Section(..) => {
-                Err(Violation::Contradiction("it sent a block when nothing was wanted").into())
-            }
-            Item::Roots(listed) if listed.iter().map(Link::from).eq(asked) => Ok(()),
-            Item::Roots(listed) if !listed.iter().all(|root| hash.owns(root)) => {
-                Err(foreign.into())
-            }
-            Item::Roots(_) => {
-                Err(Violation::Contradiction("its pack has other roots than were asked for").into())
-            }
-        }
+        self.unpacker.read(self.dag, &mut self.peer.decoder, &mut self.intake, roots).await
     }
 
     fn delivered(&self, asked: &[Node]) -> Result<(), Error> {

@@ -14,10 +14,11 @@ pub(super) use push::{preview_push, push};
 
 use super::peer::{Peer, out_of_turn};
 use super::{Policy, Report};
-use crate::dag::{Dag, Framing, Node, Packer, Rules, without_repeats};
+use crate::dag::{Dag, Node, without_repeats};
 use crate::error::{Error, Limit, Violation};
 use crate::format::{Name, Selection};
 use crate::machine::Stage;
+use crate::pack::{Framing, Packer, Rules};
 use crate::wire::{Capability, Message, Op, Refs, Resolved, Want, Wanted};
 use acks::Acks;
 use exposure::Exposure;

@@ -6,7 +6,7 @@ use core::{future::poll_fn, pin::pin, task::Poll};
 use bytes::{Bytes, BytesMut};
 
 use super::lookahead::{Fetched, Lookahead};
-use super::{BlockSet, Dag, Exclusion, Graph, Node, NodeSet};
+use crate::dag::{BlockSet, Dag, Exclusion, Graph, Node, NodeSet};
 use crate::error::Error;
 use crate::format::{car, varint};
 use crate::wire::Bloom;
@@ -62,7 +62,7 @@ impl Packer {
         let mut stack = Vec::new();
         for &root in roots.iter().rev() {
             stack.push(Task::Visit(root));
-            stack.extend(repair.then_some(Task::Emit(Node { leaf: true, ..root })));
+            stack.extend(repair.then_some(Task::Emit(root.as_leaf())));
         }
         let mut descent = 0;
         while let Some(&task) = stack.last() {

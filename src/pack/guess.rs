@@ -1,6 +1,6 @@
 //! What the blocks so far suggest about those to come, whose sizes are unknown until they arrive.
 
-use super::Node;
+use crate::dag::Node;
 
 pub(super) struct Guess {
     leaf: Mean,

@@ -6,9 +6,8 @@ use core::cell::Cell;
 use bytes::Bytes;
 use hashbrown::hash_map::{Entry, HashMap};
 
-use super::expand::Expanded;
 use super::guess::Guess;
-use super::{Dag, Node};
+use crate::dag::{Dag, Expanded, Node};
 use crate::error::Error;
 use crate::store::request::{Get, Ticket};
 

@@ -21,7 +21,7 @@ super::words! {
 
 /// A set of capabilities. The default is all of them.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub struct Capabilities(u8);
+pub struct Capabilities(u32);
 
 impl Capabilities {
     /// The core protocol alone.

@@ -3,7 +3,7 @@
 use alloc::sync::Arc;
 use core::{fmt, str::FromStr};
 
-use crate::error::PeerText;
+use super::PeerText;
 
 /// `/`, or `/`-led segments of which none is empty, `.` or `..`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -1,0 +1,66 @@
+//! What a user points at: a name or a CID.
+
+use alloc::collections::BTreeMap;
+use core::{fmt, str::FromStr};
+
+use cid::Cid;
+
+use super::{InvalidName, Link, Name};
+use crate::error::{Error, NotFound};
+
+/// A name or a CID.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    /// Wherever the name points.
+    Name(Name),
+    /// The CID itself.
+    Cid(Cid),
+}
+
+impl Target {
+    /// The CID, given where names point.
+    pub(crate) fn resolve(&self, names: &BTreeMap<Name, Cid>) -> Result<Cid, Error> {
+        match self {
+            Self::Name(name) => Ok(*names.get(name).ok_or_else(|| NotFound::Name(name.clone()))?),
+            Self::Cid(cid) => Ok(*cid),
+        }
+    }
+}
+
+impl From<Name> for Target {
+    fn from(name: Name) -> Self {
+        Self::Name(name)
+    }
+}
+
+impl From<Cid> for Target {
+    fn from(cid: Cid) -> Self {
+        Self::Cid(cid)
+    }
+}
+
+/// Text that is exactly a CID with a real digest is that CID. All else is a name.
+impl FromStr for Target {
+    type Err = InvalidName;
+
+    fn from_str(text: &str) -> Result<Self, InvalidName> {
+        let bytes = match text.starts_with("Qm") {
+            _ if text.len() > 255 => None,
+            true => cid::multibase::Base::Base58Btc.decode(text).ok(),
+            false => cid::multibase::decode(text).ok().map(|(_, bytes)| bytes),
+        };
+        match bytes.and_then(|bytes| Link::parse(&bytes).ok()?.to_cid()) {
+            Some(cid) if cid.hash().size() >= 20 => Ok(Self::Cid(cid)),
+            _ => text.parse().map(Self::Name),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Name(name) => name.fmt(f),
+            Self::Cid(cid) => cid.fmt(f),
+        }
+    }
+}
