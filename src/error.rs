@@ -272,20 +272,59 @@ pub enum Limit {
 /// An error from the host's side, such as an I/O error.
 pub type Cause = Arc<dyn core::error::Error + Send + Sync>;
 
-/// A store's failure. Its text stays local: the peer learns only `INTERNAL`.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error(transparent)]
-pub struct StoreError(Cause);
+/// A store's failure. Its text stays local: the peer learns only whether the store is full.
+#[derive(Clone, Debug)]
+pub struct StoreError {
+    cause: Cause,
+    full: bool,
+}
 
 impl StoreError {
     /// Wraps any error, or a message.
+    ///
+    /// It counts as [`full`](Self::full) if the error or one of its sources is an I/O error of the
+    /// kind `StorageFull` or `QuotaExceeded`.
     pub fn new(cause: impl Into<Box<dyn core::error::Error + Send + Sync>>) -> Self {
-        Self(cause.into().into())
+        let cause: Cause = cause.into().into();
+        let first: &dyn core::error::Error = &*cause;
+        let full = core::iter::successors(Some(first), |cause| cause.source()).any(means_full);
+        Self { cause, full }
+    }
+
+    /// Wraps an error that means that the store has no room left.
+    pub fn full(cause: impl Into<Box<dyn core::error::Error + Send + Sync>>) -> Self {
+        Self { full: true, ..Self::new(cause) }
+    }
+
+    /// Whether the store has no room left.
+    pub fn is_full(&self) -> bool {
+        self.full
     }
 
     /// The wrapped error, if it is an `E`.
     pub fn downcast_ref<E: core::error::Error + 'static>(&self) -> Option<&E> {
-        self.0.downcast_ref()
+        self.cause.downcast_ref()
+    }
+}
+
+fn means_full(cause: &(dyn core::error::Error + 'static)) -> bool {
+    #[cfg(feature = "std")]
+    if let Some(cause) = cause.downcast_ref::<std::io::Error>() {
+        use std::io::ErrorKind::{QuotaExceeded, StorageFull};
+        return matches!(cause.kind(), StorageFull | QuotaExceeded);
+    }
+    cause.downcast_ref().is_some_and(StoreError::is_full)
+}
+
+impl fmt::Display for StoreError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.cause.fmt(f)
+    }
+}
+
+impl core::error::Error for StoreError {
+    fn source(&self) -> Option<&(dyn core::error::Error + 'static)> {
+        self.cause.source()
     }
 }
 

@@ -8,6 +8,7 @@ use cid::Cid;
 use hashbrown::{HashMap, HashSet};
 
 use super::orphans::Orphans;
+use super::receipts::Receipts;
 use super::{Lease, Mark, Store, StoreResult, Swap, Swapped, check_hashes, follow_prev, get_each};
 use crate::error::StoreError;
 use crate::format::{Block, Codec, Digests, HashFn, Multihash, Name, Revision, Selection};
@@ -42,6 +43,7 @@ struct Content {
     names: BTreeMap<Name, Cid>,
     marks: HashMap<Cid, (Mark, BTreeSet<Name>)>,
     orphans: Orphans,
+    receipts: Receipts,
 }
 
 impl MemoryStore {
@@ -61,6 +63,7 @@ impl MemoryStore {
             names: BTreeMap::new(),
             marks: HashMap::new(),
             orphans: Orphans::default(),
+            receipts: Receipts::default(),
         })))
     }
 
@@ -200,7 +203,11 @@ impl Store for MemoryStore {
                 Swapped::Done
             }
         };
-        Ok(swaps.iter().map(apply).collect())
+        let results: Vec<_> = swaps.iter().map(apply).collect();
+        let done = swaps.iter().zip(&results).filter(|(_, result)| **result == Swapped::Done);
+        let moved: HashSet<_> = done.map(|(swap, _)| &swap.name).collect();
+        content.receipts.close(|name| moved.contains(name));
+        Ok(results)
     }
 
     fn hash(&self) -> StoreResult<Option<HashFn>> {
@@ -231,6 +238,17 @@ impl Store for MemoryStore {
         Ok(content.keys(content.orphans.iter()))
     }
 
+    fn receipt(&self, names: &[Name], keys: &[Multihash]) -> StoreResult<()> {
+        self.0.write().receipts.add(names, keys);
+        Ok(())
+    }
+
+    fn received(&self, scope: &Selection) -> StoreResult<Vec<Multihash>> {
+        let content = self.0.read();
+        let stored = content.receipts.within(scope).filter(|key| content.get(key).is_some());
+        Ok(stored.copied().collect())
+    }
+
     fn keys(&self) -> StoreResult<Option<Vec<Multihash>>> {
         let content = self.0.read();
         Ok(Some(content.keys(0..content.blocks.len() as u32)))
@@ -251,6 +269,12 @@ impl Store for MemoryStore {
             }
         }
         Ok(())
+    }
+
+    fn suspects(&self) -> StoreResult<Vec<Name>> {
+        let content = self.0.read();
+        let unmarked = content.names.iter().filter(|(_, root)| !content.marks.contains_key(*root));
+        Ok(unmarked.map(|(name, _)| name.clone()).collect())
     }
 
     fn marks(&self, roots: &[Cid], scope: &Selection) -> StoreResult<Vec<Option<Mark>>> {

@@ -2,6 +2,7 @@
 
 mod memory;
 mod orphans;
+mod receipts;
 pub mod request;
 
 use alloc::{boxed::Box, rc::Rc, sync::Arc, vec, vec::Vec};
@@ -111,6 +112,17 @@ operations! {
     /// Blocks that probably no name reaches. A guess will do: it only saves sending them again.
     fn orphans(&self) -> Vec<Multihash> = Ok(Vec::new());
 
+    /// A push for `names` has delivered these blocks, whether or not the store held them before.
+    ///
+    /// The store keeps this receipt, even if its process is killed, until one of `names` is bound or
+    /// deleted. A push calls it beside each `put`, in either order, and always with the same `names`.
+    fn receipt(&self, names: &[Name], keys: &[Multihash]) -> () = Ok(());
+
+    /// The blocks on those receipts whose names all lie in `scope`, from which a cut push resumes.
+    ///
+    /// A client may link to them, so it must list no other block. To list fewer is always safe.
+    fn received(&self, scope: &Selection) -> Vec<Multihash> = Ok(Vec::new());
+
     /// Every block, for a filter over all of them and for [`job::verify`](crate::job::verify).
     /// `None` if the store cannot list them.
     fn keys(&self) -> Option<Vec<Multihash>> = Ok(None);
@@ -127,6 +139,10 @@ operations! {
     /// and drops all its marks, even if `keys` is empty.
     fn discard(&self, keys: &[Multihash]) -> () =
         Err(StoreError::new("the store holds a damaged block and cannot discard it"));
+
+    /// The names whose closures may lack a block. Once the store has discarded or lost any, that is
+    /// every name, until its target is bound again. A sync checks these, and mends them if it can.
+    fn suspects(&self) -> Vec<Name> = Ok(Vec::new());
 
     /// For each root, its mark, if a name in `scope` ever pointed at it. `None` is always safe.
     fn marks(&self, roots: &[Cid], scope: &Selection) -> Vec<Option<Mark>> = Ok(vec![None; roots.len()]);

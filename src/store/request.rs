@@ -91,9 +91,12 @@ requests! {
     End, end() as () -> ();
     Intend, intend(names: Vec<Name>) as (names) -> ();
     Orphans, orphans() as () -> Vec<Multihash>;
+    Receipt, receipt(names: Arc<[Name]>, keys: Vec<Multihash>) as (names, keys) -> ();
+    Received, received(scope: Selection) as (scope) -> Vec<Multihash>;
     Keys, keys() as () -> Option<Vec<Multihash>>;
     BlockCount, block_count() as () -> Option<u64>;
     Discard, discard(keys: Vec<Multihash>) as (keys) -> ();
+    Suspects, suspects() as () -> Vec<Name>;
     Marks, marks(roots: Vec<Cid>, scope: Selection) as (roots, scope) -> Vec<Option<Mark>>,
         where |answer| |query: &Marks| answer.len() == query.roots.len();
     Newer, newer(keys: Vec<Multihash>, mark: Mark) as (keys, *mark) -> Vec<bool>,

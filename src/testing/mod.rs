@@ -17,6 +17,7 @@
 mod blocks;
 mod hints;
 mod names;
+mod receipts;
 mod subject;
 mod sync;
 
@@ -43,6 +44,7 @@ pub async fn check_async(store: &impl Serve) -> Result<(), Breach> {
     Rule::Tombstone.judge(subject.session(names::check_tombstones(subject)).await)?;
     Rule::Race.judge(subject.session(names::check_overlap(subject)).await)?;
     Rule::Hints.judge(hints::check(subject).await)?;
+    Rule::Receipts.judge(receipts::check(subject).await)?;
     Rule::Sync.judge(sync::check(subject).await)?;
     Rule::Discard.judge(subject.session(hints::check_discard(subject)).await)
 }
@@ -109,6 +111,8 @@ pub enum Rule {
     Race,
     /// `marks`, `newer` and `history` never claim more than is true.
     Hints,
+    /// `received` lists only what is on an open receipt within the scope.
+    Receipts,
     /// Real sessions fill the store and read it back.
     Sync,
     /// `discard` forgets the blocks and every mark, or fails.
@@ -131,6 +135,7 @@ impl fmt::Display for Rule {
             Self::Tombstone => "a deleted name is an absent name",
             Self::Race => "only one of several racing swaps wins",
             Self::Hints => "hints never claim more than is true",
+            Self::Receipts => "`received` lists only what pushes within the scope delivered",
             Self::Sync => "a sync moves every block and name",
             Self::Discard => "`discard` forgets the blocks and all marks",
         })
