@@ -23,7 +23,7 @@ pub use crate::terms::{Limits, Stage};
 
 use crate::error::Error;
 use crate::store::{Reply, Request};
-use crate::wire::Output;
+pub(crate) use crate::wire::Output;
 
 /// A state machine that ends in a `T`: bytes and store replies in, bytes and store requests out.
 ///
