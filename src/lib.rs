@@ -77,6 +77,8 @@ pub mod store;
 #[forbid(unsafe_code)]
 mod terms;
 #[forbid(unsafe_code)]
+mod tree;
+#[forbid(unsafe_code)]
 pub mod wire;
 
 #[cfg(feature = "conformance")]

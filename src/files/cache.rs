@@ -16,8 +16,8 @@ use rustix::fs::Stat;
 use sha2::{Digest, Sha256};
 
 use super::Notice;
-use super::layout::Child;
 use crate::format::{HashFn, Link, Name, varint};
+use crate::tree::Child;
 
 /// A hash of a file's path and metadata. Any write changes it, through the inode's change time.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -146,7 +146,7 @@ impl Cache {
         for (fingerprint, child) in files {
             out.extend(fingerprint.0);
             varint::put(&mut out, child.weight);
-            Link::from(&child.cid).put(&mut out);
+            child.node.link().put(&mut out);
         }
         self.locked(|| self.write(Self::FILES, &out))
     }
@@ -205,5 +205,5 @@ fn take_cid(input: &mut &[u8]) -> Option<Cid> {
 }
 
 fn take_child(input: &mut &[u8]) -> Option<Child> {
-    Some(Child { weight: varint::take(input).ok()?, cid: take_cid(input)? })
+    Some(Child { weight: varint::take(input).ok()?, node: Link::take(input).ok()?.into() })
 }

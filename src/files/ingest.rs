@@ -15,12 +15,13 @@ use rayon::prelude::*;
 use rustix::fs::{FileType, Stat, fstat};
 
 use super::cache::Fingerprint;
-use super::layout::{Builder, Chunks, Spine};
+use super::chunks::Chunks;
 use super::root::{Opener, Root};
 use super::scan::{self, Located};
 use super::{Notice, Result, Tally};
 use crate::format::{Block, Codec, HashFn};
 use crate::store::Store;
+use crate::tree::{Builder, Meta, Spine};
 
 const WINDOW_BYTES: u64 = 8 << 20;
 const WINDOW_PIECES: usize = 2048;
@@ -113,7 +114,8 @@ impl<S: Store + Sync + ?Sized> Ingest<'_, S> {
                     self.read.files += 1;
                     located.file.size = spine.size();
                     located.file.fingerprint = fingerprint;
-                    located.file.node = Some(builder.file(spine, mode));
+                    located.file.node =
+                        Some(builder.file(spine, Meta { mode: Some(mode), mtime: None }));
                 }
                 Ok(Reading::Grown) => {
                     located.file.size = SMALL + 1;

@@ -6,11 +6,12 @@ use std::path::PathBuf;
 
 use cid::Cid;
 
-use super::tree::{self, Body, Meta, Named, Node, Reader};
-use super::{DIRECTORY_MODE, FILE_MODE, Result};
+use super::Result;
+use super::reader::{Reader, lone_name};
 use crate::format::Path;
 use crate::format::Target;
 use crate::store::Store;
+use crate::tree::{Body, DIRECTORY_MODE, FILE_MODE, Meta, Named, Node};
 
 /// One entry of a directory.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,7 +57,7 @@ pub fn list(
         let node = reader.locate(target, path)?;
         let entries = match reader.node(&node)?.body {
             Body::Directory(listing) => reader.entries(&node, listing)?,
-            _ => vec![Named { name: tree::lone_name(target, path, &node), node, weight: None }],
+            _ => vec![Named { name: lone_name(target, path, &node), node, weight: None }],
         };
 
         // The link to a raw leaf tells all that there is to know of it.

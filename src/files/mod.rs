@@ -19,17 +19,17 @@
 //! The work runs on the current [`rayon`] pool, and needs a Unix system.
 
 mod cache;
+mod chunks;
 mod error;
 mod exclude;
 mod ingest;
-mod layout;
 mod list;
 mod plan;
+mod reader;
 mod restore;
 mod root;
 mod scan;
 mod snapshot;
-mod tree;
 
 pub use error::{Error, Notice};
 pub use exclude::{Exclude, InvalidGlob};
@@ -41,12 +41,6 @@ use crate::format::HashFn;
 use crate::store::Store;
 
 type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// The modes that UnixFS implies where a node has none.
-const FILE_MODE: u32 = 0o644;
-const DIRECTORY_MODE: u32 = 0o755;
-/// The bits of a mode that are stored and restored: all but setuid and setgid.
-const MODE_BITS: u32 = 0o1777;
 
 /// An amount of file content.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -6,9 +6,10 @@ use hashbrown::{HashMap, HashSet};
 use rayon::prelude::*;
 
 use super::error::text;
-use super::tree::{BATCH, Body, Meta, Named, Node, Reader, Ref};
+use super::reader::{BATCH, Reader};
 use super::{Error, Result};
 use crate::store::Store;
+use crate::tree::{Body, Meta, Named, Node, Ref};
 
 /// The directories of a tree, each once however often it is linked. All else is a file or symlink.
 pub(super) struct Plan(HashMap<Ref, Directory>);
@@ -21,10 +22,7 @@ pub(super) struct Directory {
 
 impl Directory {
     pub(super) fn new(entries: Vec<Named>, meta: Meta) -> Result<Self> {
-        let is_unsafe = |name: &[u8]| {
-            matches!(name, b"" | b"." | b"..") || name.iter().any(|byte| matches!(byte, b'/' | 0))
-        };
-        if let Some(entry) = entries.iter().find(|entry| is_unsafe(&entry.name)) {
+        if let Some(entry) = entries.iter().find(|entry| !entry.is_safe()) {
             return Err(Error::UnsafeName(text(&entry.name)));
         }
         match entries.windows(2).find(|pair| pair[0].name == pair[1].name) {

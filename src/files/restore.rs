@@ -19,13 +19,14 @@ use rustix::fs::{AtFlags, CWD, Timespec, Timestamps, UTIME_OMIT};
 
 use super::cache::{Bases, Cache};
 use super::plan::{Directory, Plan};
-use super::tree::{self, BATCH, Body, Content, Meta, Named, Node, Part, Reader};
-use super::{DIRECTORY_MODE, Error, FILE_MODE, MODE_BITS, Notice, Result, Tally};
+use super::reader::{BATCH, Reader, lone_name};
+use super::{Error, Notice, Result, Tally};
 use crate::error::Malformed;
 use crate::format::HashFn;
 use crate::format::Target;
 use crate::host::lock;
 use crate::store::Store;
+use crate::tree::{Body, Content, DIRECTORY_MODE, FILE_MODE, MODE_BITS, Meta, Named, Node, Part};
 
 /// How deep the tree of one file may be. Importers stay under ten.
 const MAX_DEPTH: u32 = 32;
@@ -100,7 +101,7 @@ fn run(
     let reader = Reader::new(store, hash);
     let node = reader.locate(target, path.as_ref())?;
     let plan = Plan::new(&reader, &node, options.max_entries)?;
-    let name = tree::lone_name(target, path.as_ref(), &node);
+    let name = lone_name(target, path.as_ref(), &node);
     let lone;
     let top = match plan.directory(&node) {
         Some(directory) => directory,

@@ -10,9 +10,9 @@ use rayon::prelude::*;
 use rustix::fs::{AtFlags, Dir, DirEntry, FileType, Stat, fstat, readlinkat, stat, statat};
 
 use super::cache::Fingerprint;
-use super::layout::Child;
 use super::root::Root;
-use super::{Error, Exclude, MODE_BITS, Notice, Result};
+use super::{Error, Exclude, Notice, Result};
+use crate::tree::{Child, MODE_BITS};
 
 /// A directory as it was listed.
 pub(super) struct Directory {

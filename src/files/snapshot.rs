@@ -9,16 +9,16 @@ use rayon::prelude::*;
 
 use super::cache::{self, Cache, Known};
 use super::ingest::Ingest;
-use super::layout::Builder;
+use super::reader::Reader;
 use super::root::Root;
 use super::scan::{self, Directory, Item, Located, Scanner};
-use super::tree::Reader;
 use super::{Error, Exclude, Notice, Result, Tally};
 use crate::blocking;
 use crate::dag::{Change, Closure, Dag, Status};
 use crate::format::{Block, HashFn, Name, Revision, Selection};
 use crate::machine::{Config, Machine};
 use crate::store::{Store, Swap, Swapped};
+use crate::tree::{Builder, Meta};
 
 /// The options of [`snapshot`].
 #[derive(Clone, Debug)]
@@ -151,7 +151,7 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
         let change = self.commit(head, revision, cache.as_ref());
 
         let (files, mut total) = (scan::files(&mut directories), Tally::default());
-        let stored = || files.iter().filter_map(|l| Some((&*l.file, l.file.node?)));
+        let stored = || files.iter().filter_map(|l| Some((&*l.file, l.file.node.clone()?)));
         stored().for_each(|(file, _)| total += Tally { files: 1, bytes: file.size });
         if let Some(cache) = &cache {
             let noted = change.is_ok().then(|| {
@@ -182,7 +182,10 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
             file.node = file.fingerprint.and_then(|fingerprint| known.get(&fingerprint));
         });
         if !self.is_marked(revision)? {
-            let cids = files.iter().filter_map(|located| Some(located.file.node?.cid)).collect();
+            let cids = files
+                .iter()
+                .filter_map(|located| located.file.node.as_ref()?.node.link().to_cid())
+                .collect();
             let complete =
                 blocking::local(complete(cids, self.options.config.clone()), self.store)?;
             let recalled = files.iter_mut().filter(|located| located.file.node.is_some());
@@ -200,23 +203,33 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
 
     /// Stores the directories and symlinks, side by side since a walk reads them ahead of the files.
     fn put_directories(&self, directories: &[Option<Directory>]) -> Result<Cid> {
-        let (mut builder, mut nodes) = (Builder::new(self.hash), vec![None; directories.len()]);
+        let (mut builder, mut nodes) =
+            (Builder::new(self.hash), vec![None::<crate::tree::Child>; directories.len()]);
+        builder.spread = Some(|count, work| (0..count).into_par_iter().for_each(work));
         for (place, directory) in directories.iter().enumerate().rev() {
             let Some(Directory { path, mode, entries }) = directory else { continue };
             let entries: Vec<_> = (entries.iter())
                 .filter_map(|(name, item)| match item {
-                    Item::File(file) => Some((&**name, file.node?)),
-                    Item::Directory(place) => Some((name, nodes[*place]?)),
-                    Item::Symlink(target) => Some((name, builder.symlink(target))),
+                    Item::File(file) => Some((name.as_bytes(), file.node.clone()?)),
+                    Item::Directory(place) => Some((name.as_bytes(), nodes[*place].take()?)),
+                    Item::Symlink(target) => Some((name.as_bytes(), builder.symlink(target, None))),
                 })
                 .collect();
-            let collision = |name| Error::Collision(self.options.directory.join(path).join(name));
-            nodes[place] = Some(builder.directory(&entries, *mode).map_err(collision)?);
+            let collision = |name| {
+                Error::Collision(
+                    self.options.directory.join(path).join(&*String::from_utf8_lossy(name)),
+                )
+            };
+            nodes[place] = Some(
+                builder
+                    .directory(&entries, Meta { mode: Some(*mode), mtime: None })
+                    .map_err(collision)?,
+            );
             if place == 0 || builder.blocks.len() >= 256 {
                 self.put_new(std::mem::take(&mut builder.blocks))?;
             }
         }
-        Ok(nodes[0].expect("a scan has its root").cid)
+        Ok(nodes[0].take().and_then(|root| root.node.link().to_cid()).expect("a scan has its root"))
     }
 
     /// Most directories are as they were, and a bucket would store each again.

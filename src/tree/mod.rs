@@ -1,0 +1,18 @@
+//! Reading and building UnixFS trees, with no filesystem. The names of entries are any bytes.
+
+// Only `files` uses some of it.
+#![cfg_attr(not(feature = "files"), allow(dead_code, unused_imports))]
+
+mod build;
+mod listing;
+mod node;
+
+pub(crate) use build::{Builder, Child, Spine};
+pub(crate) use listing::Page;
+pub(crate) use node::{Body, Content, FileName, Listing, Meta, Named, Node, Part, Ref};
+
+/// The modes that UnixFS implies where a node has none.
+pub(crate) const FILE_MODE: u32 = 0o644;
+pub(crate) const DIRECTORY_MODE: u32 = 0o755;
+/// The bits of a mode that are stored and restored: all but setuid and setgid.
+pub(crate) const MODE_BITS: u32 = 0o1777;
