@@ -55,6 +55,15 @@ pub enum Error {
     /// A block in the local store no longer matches its hash.
     #[error("the stored block {0} is damaged")]
     Damaged(Cid),
+    /// A commit would build on a history that has lost a block. Mend it with a repairing pull, or
+    /// start a new one: commit to another name, or remove this one first.
+    #[error("no revision can follow \"{name}\" until its history is mended: {cause}")]
+    DamagedHistory {
+        /// The name, which has not moved.
+        name: Name,
+        /// What is missing or damaged.
+        cause: Box<Error>,
+    },
     /// The peer ended the session with an `error` message.
     #[error("the peer reported {code}: {message}")]
     Peer {
@@ -84,7 +93,7 @@ impl Error {
             Self::Protocol(_) => Code::Protocol,
             Self::Unsupported(_) => Code::Unsupported,
             Self::NotFound(_) => Code::NotFound,
-            Self::Incomplete { .. } => Code::Incomplete,
+            Self::Incomplete { .. } | Self::DamagedHistory { .. } => Code::Incomplete,
             Self::Denied(_) => Code::Denied,
             Self::Limit { .. } => Code::Limit,
             Self::Car { cause, .. } => return cause.code(),

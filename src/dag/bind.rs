@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use cid::Cid;
 
-use super::{Dag, Graph};
+use super::{Dag, Graph, Proof};
 use crate::error::{Error, StoreError};
 use crate::format::Name;
 use crate::store::{Swap, Swapped, request};
@@ -16,7 +16,7 @@ use crate::wire::Verdict;
 pub struct Change {
     /// The name at the sink.
     pub name: Name,
-    /// Its target before, where that is known. A push client learns it only in a dry run.
+    /// Its target before, where that is known.
     pub old: Option<Cid>,
     /// The target that was asked for. `None` for a deletion.
     pub new: Option<Cid>,
@@ -44,6 +44,8 @@ pub enum Status {
     Conflict(Conflict),
     /// It stayed, because the server's policy refuses.
     Denied,
+    /// It stayed, because a block that the target reaches is lost or damaged on both sides.
+    Incomplete,
     /// A mirror should have deleted it. Policy, a race, or another name's refusal kept it.
     Kept,
 }
@@ -65,7 +67,7 @@ pub enum Conflict {
 impl Status {
     /// Whether the name is as it was asked to be.
     pub fn is_ok(self) -> bool {
-        !matches!(self, Self::Conflict(_) | Self::Denied | Self::Kept)
+        !matches!(self, Self::Conflict(_) | Self::Denied | Self::Incomplete | Self::Kept)
     }
 
     pub(crate) fn verdict(self) -> Verdict {
@@ -77,7 +79,7 @@ impl Status {
     }
 }
 
-/// A name that is to move to a complete closure.
+/// A name that is to move.
 #[derive(Clone)]
 pub(crate) struct Update {
     pub(crate) name: Name,
@@ -90,6 +92,8 @@ pub(crate) struct Update {
 pub(crate) enum Force {
     No,
     Granted,
+    /// Granted only while the name is at `old`, which the mover has seen.
+    Leased,
     Refused,
 }
 
@@ -104,7 +108,7 @@ impl Update {
     pub(crate) fn off_course(&self, conflict: Conflict) -> Status {
         match self.force {
             Force::No => Status::Conflict(conflict),
-            Force::Granted => Status::Forced,
+            Force::Granted | Force::Leased => Status::Forced,
             Force::Refused => Status::Denied,
         }
     }
@@ -159,14 +163,20 @@ pub(crate) async fn judge(dag: &mut Dag, updates: &[Update]) -> Result<Vec<Statu
     Ok(statuses)
 }
 
-/// Applies the updates that are allowed. One that loses a race is judged again.
+/// Applies the updates that are allowed and that `proof` covers. One that loses a race is judged again.
 ///
 /// A name that is already at its target is bound too, which marks the target afresh.
-pub(crate) async fn bind(dag: &mut Dag, mut updates: Vec<Update>) -> Result<Vec<Change>, Error> {
+pub(crate) async fn bind(
+    dag: &mut Dag,
+    mut updates: Vec<Update>,
+    proof: &Proof,
+) -> Result<Vec<Change>, Error> {
     // Each loss is another writer's success, so only a broken store runs this out.
     const ATTEMPTS: usize = 10_000;
 
-    let mut changes = Vec::new();
+    let unproven = |u: &mut Update| !dag.graph.find(&u.new).is_some_and(|new| proof.covers(new));
+    let incomplete = updates.extract_if(.., unproven);
+    let mut changes = Vec::from_iter(incomplete.map(|u| u.into_change(Status::Incomplete)));
     for _ in 0..ATTEMPTS {
         let statuses = judge(dag, &updates).await?;
         let allowed = updates.iter().zip(&statuses).filter(|(_, status)| status.is_ok());
@@ -177,7 +187,8 @@ pub(crate) async fn bind(dag: &mut Dag, mut updates: Vec<Update>) -> Result<Vec<
         let settled = judged.into_iter().filter_map(|update| {
             let status = statuses.next()?;
             if let Some(Swapped::Lost(old)) = status.is_ok().then(|| results.next()).flatten() {
-                updates.push(Update { old, ..update });
+                let force = if update.force == Force::Leased { Force::No } else { update.force };
+                updates.push(Update { old, force, ..update });
                 return None;
             }
             Some(update.into_change(status))

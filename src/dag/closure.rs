@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::{cmp::Reverse, mem};
 
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 
 use super::expand::Expanded;
 use super::{Boundary, Dag, Effort, Node, NodeSet, Search};
@@ -17,6 +17,9 @@ pub(crate) struct Closure {
     pub(crate) boundary: Boundary,
     /// Nodes that are stored, and whose children are in `boundary` or need no check.
     settled: NodeSet,
+    /// Nodes that were absent, damaged or withheld when their turn came.
+    absent: HashSet<Node>,
+    opaque: Vec<(Node, Error)>,
     /// Whether leaves are read and hashed, rather than only looked up.
     deep: bool,
     anchors: Option<Anchors>,
@@ -27,6 +30,16 @@ struct Anchors {
     search: Search,
     /// The reads that searching may still spend.
     allowance: usize,
+}
+
+/// Nodes whose whole closure is stored. Only [`Closure::prove`] makes one, and no name moves
+/// without it.
+pub(crate) struct Proof(NodeSet);
+
+impl Proof {
+    pub(crate) fn covers(&self, root: Node) -> bool {
+        self.0.contains(root)
+    }
 }
 
 /// What a walk could not get past.
@@ -46,6 +59,16 @@ impl Gaps {
     /// The absent nodes, unless some node is opaque.
     pub(crate) fn into_absent(self) -> Result<Vec<Node>, Error> {
         self.opaque.into_iter().next().map_or(Ok(self.absent), |(_, error)| Err(error))
+    }
+
+    /// Fails unless there is no gap.
+    pub(crate) fn require_none(self, dag: &Dag) -> Result<(), Error> {
+        let absent = self.into_absent()?;
+        match absent.iter().find(|&&node| dag.damaged.contains(node)) {
+            Some(&damaged) => Err(dag.unavailable(damaged)),
+            None if absent.is_empty() => Ok(()),
+            None => Err(Error::Incomplete { missing: dag.graph.sorted_cids(&absent) }),
+        }
     }
 }
 
@@ -87,31 +110,70 @@ impl Closure {
         &self.settled
     }
 
+    /// Counts `nodes` as absent whatever the store holds, so that no walk enters them.
+    pub(crate) fn withhold(&mut self, nodes: &[Node]) {
+        self.absent.extend(nodes);
+    }
+
+    /// Has the next walk look at `nodes`, even if they were absent before.
+    pub(crate) fn retry(&mut self, nodes: &[Node]) {
+        for &node in nodes {
+            self.absent.remove(&node);
+            self.boundary.relist(node);
+        }
+    }
+
     /// Takes the nodes in the boundary that still need a check.
     pub(crate) fn take_level(&mut self) -> Vec<Node> {
         let mut level = self.boundary.take();
-        // A leaf asks for nothing but its bytes, so any twin will do.
-        level.retain(|&node| match node.leaf {
-            true => !self.settled.contains_block(node),
-            false => !self.settled.contains(node),
-        });
+        level.retain(|&node| !self.is_settled(node) && !self.absent.contains(&node));
         level
     }
 
-    /// Checks `roots`, and all else in the boundary.
+    #[inline]
+    fn is_settled(&self, node: Node) -> bool {
+        // A leaf asks for nothing but its bytes, so any twin will do.
+        if node.leaf { self.settled.contains_block(node) } else { self.settled.contains(node) }
+    }
+
+    /// Checks `roots`, and all else in the boundary. Returns the gaps that no earlier walk met.
     pub(crate) async fn walk(&mut self, dag: &mut Dag, roots: &[Node]) -> Result<Gaps, Error> {
         roots.iter().for_each(|&root| self.boundary.link(root));
-        self.walk_edges(dag, |_, _| {}).await
+        let gaps = self.walk_edges(dag, |_, _| {}).await?;
+        self.absent.extend(&gaps.absent);
+        self.opaque.extend(gaps.opaque.iter().cloned());
+        Ok(gaps)
+    }
+
+    /// Finds which of `roots` are complete, and the gaps under the others.
+    pub(crate) async fn prove(
+        &mut self,
+        dag: &mut Dag,
+        roots: &[Node],
+    ) -> Result<(Proof, Gaps), Error> {
+        if !roots.is_empty() {
+            self.walk(dag, roots).await?;
+        }
+        let absent = self.absent.iter().copied().filter(|&node| !self.is_settled(node));
+        let mut gaps = Gaps { absent: absent.collect(), opaque: self.opaque.clone() };
+        gaps.absent.sort_by_cached_key(|&node| dag.graph.cid(node));
+
+        let mut broken = NodeSet::default();
+        if gaps.nodes().next().is_some() {
+            let parents = Self::parents(dag, roots).await?;
+            gaps.absent.retain(|node| parents.contains_key(node));
+            gaps.opaque.retain(|(node, _)| parents.contains_key(node));
+            broken = rise(parents, gaps.nodes().collect());
+        }
+        let mut complete = NodeSet::default();
+        roots.iter().for_each(|&root| _ = !broken.contains(root) && complete.insert(root));
+        Ok((Proof(complete), gaps))
     }
 
     /// Fails unless the closures of `roots` are complete.
-    pub(crate) async fn require(&mut self, dag: &mut Dag, roots: &[Node]) -> Result<(), Error> {
-        let absent = self.walk(dag, roots).await?.into_absent()?;
-        match absent.iter().find(|&&node| dag.damaged.contains(node)) {
-            Some(&damaged) => Err(dag.unavailable(damaged)),
-            None if absent.is_empty() => Ok(()),
-            None => Err(Error::Incomplete { missing: dag.graph.sorted_cids(&absent) }),
-        }
+    pub(crate) async fn require(&mut self, dag: &mut Dag, roots: &[Node]) -> Result<Proof, Error> {
+        let (proof, gaps) = self.prove(dag, roots).await?;
+        gaps.require_none(dag).map(|()| proof)
     }
 
     async fn walk_edges(
@@ -177,7 +239,7 @@ impl Closure {
             return Ok(());
         }
         dag.follow(tip, |dag, node, block, children| {
-            let fresh = !self.settled.contains(node);
+            let fresh = !self.settled.contains(node) && !self.absent.contains(&node);
             if fresh {
                 self.count(dag, node, &block);
                 on_edges(node, children);
@@ -199,34 +261,56 @@ impl Closure {
     }
 
     /// The nodes under `roots`, themselves included, that have one of `gaps` in their closure.
-    ///
-    /// This is a second walk, since keeping edges would burden the first, which is nearly always
-    /// clean.
     pub(crate) async fn above(
         dag: &mut Dag,
         roots: &[Node],
         gaps: &[Node],
     ) -> Result<NodeSet, Error> {
-        let mut above = NodeSet::default();
-        if gaps.is_empty() {
-            return Ok(above);
+        match gaps {
+            [] => Ok(NodeSet::default()),
+            _ => Ok(rise(Self::parents(dag, roots).await?, gaps.to_vec())),
         }
-        let mut parents: HashMap<Node, Vec<Node>> = HashMap::new();
+    }
+
+    /// Each node under `roots`, with those that link to it.
+    ///
+    /// This is a second walk, since keeping edges would burden the first, which is nearly always
+    /// clean.
+    async fn parents(dag: &mut Dag, roots: &[Node]) -> Result<HashMap<Node, Vec<Node>>, Error> {
+        let mut parents: HashMap<_, Vec<_>> =
+            roots.iter().map(|&root| (root, Vec::new())).collect();
         let mut closure = Self::default();
         roots.iter().for_each(|&root| closure.boundary.link(root));
         let record = |parent, children: &[Node]| {
             children.iter().for_each(|&child| parents.entry(child).or_default().push(parent));
         };
         closure.walk_edges(dag, record).await?;
-
-        let mut rising = gaps.to_vec();
-        while let Some(node) = rising.pop() {
-            if above.insert(node) {
-                rising.extend(parents.remove(&node).unwrap_or_default());
-            }
-        }
-        Ok(above)
+        Ok(parents)
     }
+
+    /// Those of `nodes` that the anchors do not reach, however long it takes to tell.
+    pub(crate) async fn unanchored(
+        &mut self,
+        dag: &mut Dag,
+        mut nodes: Vec<Node>,
+    ) -> Result<Vec<Node>, Error> {
+        if let Some(Anchors { search, .. }) = &mut self.anchors {
+            search.find(dag, &nodes, &self.boundary, Effort::Exhaustive).await?;
+            nodes.retain(|&node| !search.reached().contains(node));
+        }
+        Ok(nodes)
+    }
+}
+
+/// `nodes` and all their ancestors.
+fn rise(mut parents: HashMap<Node, Vec<Node>>, mut nodes: Vec<Node>) -> NodeSet {
+    let mut above = NodeSet::default();
+    while let Some(node) = nodes.pop() {
+        if above.insert(node) {
+            nodes.extend(parents.remove(&node).unwrap_or_default());
+        }
+    }
+    above
 }
 
 impl Anchors {

@@ -2,6 +2,7 @@
 
 mod bind;
 mod closure;
+mod commit;
 mod exclusion;
 mod expand;
 mod forest;
@@ -19,7 +20,9 @@ use cid::Cid;
 
 pub use bind::{Change, Conflict, Status};
 pub(crate) use bind::{Force, Update, bind, delete, join, judge};
-pub(crate) use closure::Closure;
+pub(crate) use closure::{Closure, Proof};
+pub use commit::Commit;
+pub(crate) use commit::{Base, Draft, commit};
 pub(crate) use exclusion::Exclusion;
 pub(crate) use expand::Expanded;
 pub(crate) use graph::{Graph, Node};

@@ -324,6 +324,6 @@ fn require(root: Cid, config: Config) -> Machine<()> {
     Machine::new(config.limits, |port| async move {
         let mut dag = Dag::open(&port, &config).await?;
         let root = dag.graph.node(&root)?;
-        Closure::default().require(&mut dag, &[root]).await
+        Closure::default().require(&mut dag, &[root]).await.map(drop)
     })
 }

@@ -6,7 +6,7 @@ use bytes::{Buf, BufMut, Bytes};
 use cid::Cid;
 
 use super::cbor::{self, Token};
-use super::{Link, Records, varint};
+use super::{Codec, Link, Records, varint};
 use crate::error::{Error, Malformed, Unsupported};
 
 /// The canonical header of a CARv1 with these roots, with its length before it.
@@ -63,6 +63,16 @@ pub struct Reader {
     item_start: u64,
     /// Where the payload of a CARv2 ends.
     end: Option<u64>,
+    inline_roots: Vec<InlineRoot>,
+}
+
+/// A root of a file that carries its own content.
+#[derive(Debug)]
+pub(crate) struct InlineRoot {
+    /// Its place among all the roots.
+    pub(crate) place: usize,
+    pub(crate) codec: u64,
+    pub(crate) data: Bytes,
 }
 
 #[derive(Debug)]
@@ -82,7 +92,7 @@ impl Reader {
 
     /// Reads a file as real tools write them: version 1 or 2, padded or not.
     ///
-    /// Identity roots and sections say nothing that their links do not, so they are left out.
+    /// Identity roots and sections name no stored block, so they are left out.
     pub fn file(max_section: usize) -> Self {
         Self {
             strict: false,
@@ -92,6 +102,7 @@ impl Reader {
             position: 0,
             item_start: 0,
             end: None,
+            inline_roots: Vec::new(),
         }
     }
 
@@ -136,6 +147,11 @@ impl Reader {
     /// Where the item that was read last, or is being read, starts.
     pub fn offset(&self) -> u64 {
         self.item_start
+    }
+
+    /// Takes the roots that [`Item::Roots`] left out.
+    pub(crate) fn take_inline_roots(&mut self) -> Vec<InlineRoot> {
+        core::mem::take(&mut self.inline_roots)
     }
 
     pub(crate) fn buffered(&self) -> usize {
@@ -209,8 +225,15 @@ impl Reader {
         for _ in 0..count {
             let Token::Link(cid) = cbor::token(&mut list)? else { return Err(NOT_A_HEADER.into()) };
             let link = Link::parse(cid)?;
-            if self.strict || link.inline().is_none() {
-                roots.push(link.to_cid().ok_or(LONG_DIGEST)?);
+            match link.inline().filter(|_| !self.strict) {
+                None => roots.push(link.to_cid().ok_or(LONG_DIGEST)?),
+                // By convention, the empty raw block stands for no root at all.
+                Some([]) if link.codec() == Codec::RAW.code() => {}
+                Some(content) => self.inline_roots.push(InlineRoot {
+                    place: roots.len() + self.inline_roots.len(),
+                    codec: link.codec(),
+                    data: Bytes::copy_from_slice(content),
+                }),
             }
         }
         if self.strict && header_body(roots.iter().map(Link::from)) != body {

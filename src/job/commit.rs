@@ -4,16 +4,35 @@ use alloc::{vec, vec::Vec};
 
 use cid::Cid;
 
-use super::import::{Commit, wrap};
-use crate::dag::{self, Change, Dag, Intake, Update};
+use crate::dag::{self, Base, Change, Commit, Dag, Draft, Intake};
+use crate::error::Error;
 use crate::format::{Block, Name};
-use crate::machine::{Config, Machine};
-use crate::store::request;
+use crate::machine::{Config, Machine, Port};
+use crate::store::{MemoryStore, request};
 
-/// Stores `blocks`, and moves `name` to a new revision of `root` that follows its current target.
+/// Stores `blocks`, and moves `name` to a new revision of `root` that follows `base`.
 ///
-/// All that they link to must be among them or stored already. If the name's revision has this root,
-/// it stays. If the name is not at a revision, or another writer moves it first, that is a conflict.
+/// `base` is the target that `root` was made from, or `None` for a new name. If the name has moved
+/// on since, that is a conflict, and the name stays. If `base` has this root, no revision is added.
+/// If `base` is not a revision, it is kept as the tree of the first one.
+///
+/// All that `root` reaches must be among `blocks` or stored already. If a block under `base` is
+/// lost, the job ends in [`Error::DamagedHistory`].
+pub fn commit_on(
+    name: Name,
+    base: Option<Cid>,
+    root: Cid,
+    blocks: Vec<Block>,
+    details: Commit,
+    config: Config,
+) -> Machine<Change> {
+    start(name, Base::Stated(base), root, blocks, details, config)
+}
+
+/// Like [`commit_on`], with whatever `name` points at now as the base. It must be a revision.
+///
+/// This suits a tree that replaces the last one outright, such as a nightly build. For an edit, use
+/// [`commit_on`]: this would undo any change that came after the tree was read.
 pub fn commit(
     name: Name,
     root: Cid,
@@ -21,22 +40,66 @@ pub fn commit(
     details: Commit,
     config: Config,
 ) -> Machine<Change> {
+    start(name, Base::Latest { force: false }, root, blocks, details, config)
+}
+
+fn start(
+    name: Name,
+    base: Base,
+    root: Cid,
+    blocks: Vec<Block>,
+    details: Commit,
+    config: Config,
+) -> Machine<Change> {
     Machine::new(config.limits, |port| async move {
         let mut dag = Dag::open(&port, &config).await?;
-        let (node, names) = (dag.graph.node(&root)?, port.names().await?);
+        let names = port.names().await?;
         let old = names.get(&name).copied();
         port.ask(request::Intend { names: vec![name.clone()] }).await?;
 
         let mut intake = Intake::default();
-        let accepted = intake.add(&mut dag, blocks).await;
-        intake.finish(&mut dag).await.and(accepted)?;
+        let added = intake.add(&mut dag, blocks).await;
+        intake.finish(&mut dag).await.and(added)?;
         super::anchor(&mut intake.closure, &mut dag, old.into_iter(), &names).await?;
-        intake.closure.require(&mut dag, &[node]).await?;
-
-        let mut updates = vec![Update { name, old, new: root, force: false.into() }];
-        let mut changes = Vec::new();
-        wrap(&mut dag, &details, &mut updates, &mut changes).await?;
-        changes.extend(dag::bind(&mut dag, updates).await?);
-        Ok(changes.pop().expect("each update has its change"))
+        commit_one(&mut dag, &mut intake, Draft { name, old, base, root }, &details).await
     })
+}
+
+async fn commit_one(
+    dag: &mut Dag,
+    intake: &mut Intake,
+    draft: Draft,
+    details: &Commit,
+) -> Result<Change, Error> {
+    let changes = dag::commit(dag, intake, vec![draft], details).await?;
+    Ok(changes.into_iter().next().expect("each draft has its change"))
+}
+
+impl MemoryStore {
+    /// Moves `name` to a revision of `root` that follows its current target, and returns that.
+    ///
+    /// # Panics
+    ///
+    /// This is a shorthand for examples and tests. It panics where [`commit_on`] would fail under
+    /// the default [`Config`], as when a block is missing.
+    pub fn commit(&self, name: &Name, root: Cid) -> Cid {
+        loop {
+            let (old, config) = (self.target(name), Config::default());
+            let draft = Draft { name: name.clone(), old, base: Base::Stated(old), root };
+            let mut machine = Machine::new(config.limits, |port: Port| async move {
+                let (mut dag, mut intake) = (Dag::open(&port, &config).await?, Intake::default());
+                let anchors = dag.graph.known(&old);
+                intake.closure.anchor(&dag, &anchors, &[]).await?;
+                commit_one(&mut dag, &mut intake, draft, &Commit::default()).await
+            });
+            while let Some(request) = machine.next_request() {
+                machine.answer(request.serve(self));
+            }
+            match machine.outcome().expect("a commit waits only for its store") {
+                Ok(Change { new: Some(new), status, .. }) if status.is_ok() => return new,
+                Ok(_) => {}
+                Err(error) => panic!("cannot commit to \"{name}\": {error}"),
+            }
+        }
+    }
 }

@@ -1,15 +1,15 @@
 //! Reading a CAR file into a store.
 
-use alloc::{boxed::Box, format, string::String, vec::Vec};
+use alloc::{boxed::Box, format, vec::Vec};
 use core::future::poll_fn;
 
 use bytes::Bytes;
 use cid::Cid;
 
-use crate::dag::{self, Change, Closure, Dag, Intake, Node, Status, Update, without_repeats};
+use crate::dag::{self, Base, Change, Commit, Dag, Draft, Intake, Update};
 use crate::error::{Error, Malformed, PeerText, Unsupported};
-use crate::format::car::{Item, Reader};
-use crate::format::{HashFn, Link, Name, Revision};
+use crate::format::car::{InlineRoot, Item, Reader};
+use crate::format::{HashFn, Link, Name};
 use crate::machine::{Config, Machine, Port, Progress, Stage};
 use crate::store::request;
 
@@ -23,6 +23,8 @@ pub struct Import {
     pub commit: Option<Commit>,
     /// Whether a name may move other than by fast-forward.
     pub force: bool,
+    /// Whether missing blocks are listed in [`Imported::missing`], and do not fail the job.
+    pub keep_going: bool,
     /// Limits and formats.
     pub config: Config,
 }
@@ -30,17 +32,8 @@ pub struct Import {
 impl Import {
     /// Binds the root as it is, under `name`.
     pub fn new(name: Name) -> Self {
-        Self { name, commit: None, force: false, config: Config::default() }
+        Self { name, commit: None, force: false, keep_going: false, config: Config::default() }
     }
-}
-
-/// What [`commit`](super::commit()) or an import writes into a revision.
-#[derive(Clone, Debug, Default)]
-pub struct Commit {
-    /// A description.
-    pub msg: Option<String>,
-    /// The time, in Unix seconds.
-    pub time: Option<u64>,
 }
 
 /// What an import did.
@@ -51,14 +44,19 @@ pub struct Imported {
     pub progress: Progress,
     /// The roots in the header.
     pub roots: Vec<Cid>,
+    /// Those of `roots` that were inline in the header. A name needs a stored block, so each is
+    /// stored, and has the CID of the store's hash function.
+    pub rehashed: Vec<Cid>,
     /// What happened to the name of each root, in the order of names.
     pub changes: Vec<Change>,
+    /// The absent refs under the roots whose names are [`Incomplete`](crate::Status::Incomplete).
+    pub missing: Vec<Cid>,
 }
 
 /// Verifies and stores every block of a CARv1 or CARv2, in any order, and binds its roots.
 ///
 /// If blocks are missing, it keeps the rest, binds only the complete roots, and ends in
-/// [`Error::Incomplete`].
+/// [`Error::Incomplete`], unless it is to [keep going](Import::keep_going).
 pub fn import(options: Import) -> Machine<Imported> {
     Machine::new(options.config.limits, |port| run(port, options))
 }
@@ -66,10 +64,11 @@ pub fn import(options: Import) -> Machine<Imported> {
 async fn run(port: Port, options: Import) -> Result<Imported, Error> {
     port.enter(Stage::Transferring);
     let mut file = File { reader: Reader::file(options.config.limits.frame), piece: Bytes::new() };
-    let Some(Item::Roots(roots)) = file.next(&port).await? else {
+    let Some(Item::Roots(mut roots)) = file.next(&port).await? else {
         unreachable!("a reader finds the header first, or fails");
     };
-    let names = root_names(&options.name, roots.len())?;
+    let inline = file.reader.take_inline_roots();
+    let names = root_names(&options.name, roots.len() + inline.len())?;
 
     // A new store takes the hash function of the first CID.
     let mut early = None;
@@ -84,37 +83,50 @@ async fn run(port: Port, options: Import) -> Result<Imported, Error> {
         },
     };
     let mut dag = Dag::begin(&port, hash, &options.config).await?;
+    let (mut intake, mut rehashed) = (Intake::default(), Vec::new());
+    let mut stored = core::mem::take(&mut roots).into_iter();
+    for InlineRoot { place, codec, data } in inline {
+        let cid = Cid::new_v1(codec, hash.hash(&data));
+        roots.extend(stored.by_ref().take(place - roots.len()).chain([cid]));
+        rehashed.push(cid);
+        intake.accept_at(0, cid, data);
+    }
+    roots.extend(stored);
     let nodes = dag.graph.nodes(&roots)?;
     let local = port.names().await?;
     let olds: Vec<_> = names.iter().map(|name| local.get(name).copied()).collect();
     dag.lineage.listening = olds.iter().any(Option::is_some);
     port.ask(request::Intend { names: names.clone() }).await?;
 
-    let mut intake = Intake::default();
     let read = file.sections(&mut dag, &mut intake, early).await;
     intake.finish(&mut dag).await.and(read)?;
 
     port.enter(Stage::Checking);
     super::anchor(&mut intake.closure, &mut dag, olds.iter().flatten().copied(), &local).await?;
-    let absent = absent(&mut dag, &mut intake, &nodes).await?;
-    let broken = Closure::above(&mut dag, &nodes, &absent).await?;
+    // Stray blocks in the file may lack what they like.
+    let (proof, gaps) = intake.closure.prove(&mut dag, &nodes).await?;
+    let mut absent = gaps.into_absent()?;
+    let missing = dag.graph.sorted_cids(&absent);
+    absent.retain(|&node| dag.damaged.contains(node));
+    dag.discard(&absent).await?;
 
     port.enter(Stage::Binding);
-    let complete =
-        names.into_iter().zip(olds).zip(&nodes).filter(|(_, node)| !broken.contains(**node));
-    let force = options.force.into();
-    let updates =
-        complete.map(|((name, old), &node)| Update { name, old, new: dag.graph.cid(node), force });
-    let mut updates: Vec<_> = updates.collect();
-    let mut changes = Vec::new();
-    if let Some(commit) = &options.commit {
-        wrap(&mut dag, commit, &mut updates, &mut changes).await?;
+    let (force, mut drafts, mut updates) = (options.force, Vec::new(), Vec::new());
+    for (((name, old), &root), node) in names.into_iter().zip(olds).zip(&roots).zip(nodes) {
+        match options.commit.is_some() && proof.covers(node) {
+            true => drafts.push(Draft { name, old, base: Base::Latest { force }, root }),
+            false => updates.push(Update { name, old, new: root, force: force.into() }),
+        }
     }
-    let mut changes = dag::join(changes, dag::bind(&mut dag, updates).await?);
+    let progress = port.progress();
+    let mut changes = dag::bind(&mut dag, updates, &proof).await?;
+    if let Some(details) = &options.commit {
+        changes.extend(dag::commit(&mut dag, &mut intake, drafts, details).await?);
+    }
     changes.sort_by(|a, b| a.name.cmp(&b.name));
-    match absent.is_empty() {
-        true => Ok(Imported { progress: port.progress(), roots, changes }),
-        false => Err(Error::Incomplete { missing: dag.graph.sorted_cids(&absent) }),
+    match missing.is_empty() || options.keep_going {
+        true => Ok(Imported { progress, roots, rehashed, changes, missing }),
+        false => Err(Error::Incomplete { missing }),
     }
 }
 
@@ -129,48 +141,6 @@ fn root_names(name: &Name, count: usize) -> Result<Vec<Name>, Error> {
 fn hash_of(config: &Config, cid: &Cid) -> Result<HashFn, Error> {
     let unknown = || Unsupported::UnknownHash(PeerText::new(&Link::from(cid).describe_hash()));
     Ok(config.formats.hash_of(Link::from(cid)).ok_or_else(unknown)?)
-}
-
-/// The absent nodes under `roots`. Stray blocks in the file may lack what they like.
-async fn absent(dag: &mut Dag, intake: &mut Intake, roots: &[Node]) -> Result<Vec<Node>, Error> {
-    if roots.is_empty() || intake.closure.walk(dag, roots).await?.nodes().next().is_none() {
-        return Ok(Vec::new());
-    }
-    let absent = Closure::default().walk(dag, roots).await?.into_absent()?;
-    let damaged: Vec<_> =
-        absent.iter().copied().filter(|&node| dag.damaged.contains(node)).collect();
-    dag.discard(&damaged).await?;
-    Ok(without_repeats(absent))
-}
-
-/// Turns each root into the next revision of its name, unless the name has that root already.
-pub(super) async fn wrap(
-    dag: &mut Dag,
-    commit: &Commit,
-    updates: &mut Vec<Update>,
-    unchanged: &mut Vec<Change>,
-) -> Result<(), Error> {
-    let mut blocks = Vec::new();
-    for mut update in core::mem::take(updates) {
-        let mut latest = None;
-        if let Some(old) = dag.graph.known(&update.old).pop().filter(|old| !old.leaf) {
-            latest =
-                Revision::decode(&dag.graph.cid(old), &dag.read_one(old).await?).zip(update.old);
-        }
-        if let Some((revision, old)) = &latest
-            && revision.root == update.new
-        {
-            unchanged.push(Update { new: *old, ..update }.into_change(Status::Unchanged));
-            continue;
-        }
-        let (root, prev) = (update.new, latest.map(|(_, old)| old));
-        let block = Revision { root, prev, msg: commit.msg.clone(), time: commit.time }
-            .to_block(dag.graph.hash());
-        update.new = *block.cid();
-        blocks.push(block);
-        updates.push(update);
-    }
-    dag.port.ask(request::Put { blocks }).await
 }
 
 struct File {

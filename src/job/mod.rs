@@ -9,11 +9,13 @@ mod import;
 mod names;
 mod verify;
 
-pub use commit::commit;
+pub use commit::{commit, commit_on};
 pub use export::{Export, export};
-pub use import::{Commit, Import, Imported, import};
+pub use import::{Import, Imported, import};
 pub use names::{bind, log, remove, resolve};
 pub use verify::{Reachable, Verified, reachable, verify};
+
+pub use crate::dag::Commit;
 
 use alloc::{collections::BTreeMap, vec::Vec};
 

@@ -21,9 +21,9 @@ pub fn bind(name: Name, target: Target, force: bool, config: Config) -> Machine<
 
         let mut closure = Closure::default();
         super::anchor(&mut closure, &mut dag, old.into_iter().chain([new]), &names).await?;
-        closure.require(&mut dag, &[root]).await?;
-        let changes =
-            dag::bind(&mut dag, vec![Update { name, old, new, force: force.into() }]).await?;
+        let proof = closure.require(&mut dag, &[root]).await?;
+        let update = Update { name, old, new, force: force.into() };
+        let changes = dag::bind(&mut dag, vec![update], &proof).await?;
         Ok(changes.into_iter().next().expect("each update has its change"))
     })
 }

@@ -11,7 +11,7 @@ use super::orphans::Orphans;
 use super::receipts::Receipts;
 use super::{Lease, Mark, Store, StoreResult, Swap, Swapped, check_hashes, follow_prev, get_each};
 use crate::error::StoreError;
-use crate::format::{Block, Codec, Digests, HashFn, Multihash, Name, Revision, Selection};
+use crate::format::{Block, Codec, Digests, HashFn, Multihash, Name, Selection};
 
 #[cfg(feature = "std")]
 type Lock<T> = spin::rwlock::RwLock<T, spin::relax::Yield>;
@@ -84,16 +84,6 @@ impl MemoryStore {
     /// Points `name` at `target`, whose whole closure the caller has stored.
     pub fn set(&self, name: &Name, target: Cid) {
         self.0.write().set(name, Some(target));
-    }
-
-    /// Moves `name` to a new revision of `root`, which follows the name's current target.
-    pub fn commit(&self, name: &Name, root: Cid) -> Cid {
-        let mut content = self.0.write();
-        let revision = Revision::new(root, content.names.get(name).copied());
-        let block = revision.to_block(content.settle(HashFn::SHA2_256));
-        content.insert(&block);
-        content.set(name, Some(*block.cid()));
-        *block.cid()
     }
 
     /// Where `name` points.

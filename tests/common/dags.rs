@@ -58,7 +58,12 @@ pub fn inline(codec: Codec, content: &[u8]) -> Cid {
 
 /// Commits `count` revisions of one leaf each, and returns them, oldest first.
 pub fn chain(store: &MemoryStore, name: &Name, label: &str, count: usize) -> Vec<Cid> {
-    (0..count).map(|i| store.commit(name, leaf(store, format!("{label} {i}")))).collect()
+    let commit = |i| {
+        let tip = revision(store, leaf(store, format!("{label} {i}")), store.target(name));
+        store.set(name, tip);
+        tip
+    };
+    (0..count).map(commit).collect()
 }
 
 /// A full tree whose leaves can be replaced.

@@ -6,9 +6,10 @@ use std::process::ExitCode;
 use dagsync::disk::DiskError;
 use dagsync::error::Denied;
 use dagsync::{Code, Error, StoreError};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::ui::Ui;
+use crate::{Exit, Outcome};
 
 pub(crate) struct Failure {
     message: String,
@@ -44,8 +45,21 @@ impl Failure {
         Self { message: format!("{}; {remedy}", self.message), ..self }
     }
 
+    /// Adds `failure` to the JSON of a command that did part of its work.
+    pub(crate) fn attach(failure: Option<&Self>, mut document: Value) -> Value {
+        if let Some(Self { code, message }) = failure {
+            document["error"] = json!({ "code": code, "message": message });
+        }
+        document
+    }
+
+    /// Ends a command whose JSON, if any, has this failure [attached](Self::attach).
+    pub(crate) fn conclude(self, ui: &Ui) -> Outcome {
+        if ui.json { Ok(Exit::Failed) } else { Err(self) }
+    }
+
     pub(crate) fn report(self, ui: &Ui) -> ExitCode {
-        ui.error(&self.message, json!({ "error": { "code": self.code, "message": self.message } }));
+        ui.error(&self.message, Self::attach(Some(&self), json!({})));
         ExitCode::from(if self.code == "USAGE" { 2 } else { 1 })
     }
 }
@@ -60,6 +74,13 @@ impl From<Error> for Failure {
         let failure = Self { message: error.to_string(), code };
         match error {
             Error::Damaged(_) => failure.hint("`dagsync pull REMOTE --repair` mends it"),
+            Error::DamagedHistory { name, .. } => {
+                let name = crate::ui::quoted(name);
+                failure.hint(format_args!(
+                    "mend it with `dagsync pull REMOTE {name} --repair`, or start a new history \
+                     under another name or after `dagsync rm {name}`"
+                ))
+            }
             Error::Denied(Denied::EmptyMirror(_)) => {
                 failure.hint("pass --allow-empty if you mean it")
             }

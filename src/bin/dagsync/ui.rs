@@ -170,6 +170,7 @@ pub(crate) fn status_word(status: Status) -> &'static str {
         Status::Deleted => "deleted",
         Status::Conflict(_) => "conflict",
         Status::Denied => "denied",
+        Status::Incomplete => "incomplete",
         Status::Kept => "kept",
         _ => "updated",
     }
@@ -203,6 +204,8 @@ pub(crate) fn write_changes<'a>(
         let target = if *status == Status::Deleted { old } else { new };
         let target =
             target.filter(|_| status.is_ok()).map(|cid| format!("  {cid}")).unwrap_or_default();
-        writeln!(out, "{:<12}  {}{target}", status_word(*status), Escaped(name.as_str()))
+        let replaced = old.filter(|_| *status == Status::Forced);
+        let replaced = replaced.map(|cid| format!("  (was {cid})")).unwrap_or_default();
+        writeln!(out, "{:<12}  {}{target}{replaced}", status_word(*status), Escaped(name.as_str()))
     })
 }

@@ -42,17 +42,18 @@ pub(super) async fn recv_refs(peer: &mut Peer, op: Op) -> Result<Refs, Error> {
 /// Carries out `plan`, from `want` to the last binding.
 async fn run(peer: &mut Peer, dag: &mut Dag, mut plan: Plan) -> Result<Vec<Change>, Error> {
     let negotiated = negotiate::negotiate(peer, dag, &mut plan).await?;
-    if let Negotiated::Pack(terms) = &negotiated {
-        receive::receive(peer, dag, &plan, terms).await?;
-    }
+    let proof = match &negotiated {
+        Negotiated::Pack(terms) => Some(receive::receive(peer, dag, &plan, terms).await?),
+        Negotiated::Refused => None,
+    };
     peer.send(&Message::Done);
 
     peer.port.enter(Stage::Binding);
     // The store is about to need memory for each name.
     drop(plan.local);
-    let moves = match negotiated {
-        Negotiated::Pack(_) => dag::bind(dag, plan.updates).await?,
-        Negotiated::Refused => Vec::from_iter(plan.updates.into_iter().map(|update| {
+    let moves = match proof {
+        Some(proof) => dag::bind(dag, plan.updates, &proof).await?,
+        None => Vec::from_iter(plan.updates.into_iter().map(|update| {
             let status = update.off_course(Conflict::Unknown);
             update.into_change(status)
         })),

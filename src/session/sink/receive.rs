@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use super::gate::Gate;
 use super::negotiate::Terms;
 use super::plan::{Plan, Trust};
-use crate::dag::{Closure, Dag, Intake, Node};
+use crate::dag::{Closure, Dag, Intake, Node, Proof};
 use crate::error::Error;
 use crate::machine::Stage;
 use crate::pack::Unpacker;
@@ -19,7 +19,7 @@ pub(super) async fn receive(
     dag: &mut Dag,
     plan: &Plan,
     terms: &Terms,
-) -> Result<(), Error> {
+) -> Result<Proof, Error> {
     let mut receiver = Receiver::new(peer, dag, plan.trust == Trust::Verified);
     if !plan.updates.is_empty() {
         let names = plan.updates.iter().map(|update| update.name.clone()).collect();
@@ -45,7 +45,7 @@ pub(super) async fn receive(
         receiver.peer.port.enter(Stage::Checking);
         let absent = check.absent(receiver.dag, &mut receiver.intake, &roots).await?;
         if absent.is_empty() {
-            return Ok(());
+            return check.closure(&mut receiver.intake).require(receiver.dag, &terms.roots).await;
         }
         let missing = receiver.dag.graph.sorted_cids(&absent);
         (roots, repair) = (receiver.dag.graph.nodes(&missing)?, true);
@@ -82,7 +82,7 @@ impl Check {
         intake: &mut Intake,
         roots: &[Node],
     ) -> Result<Vec<Node>, Error> {
-        roots.iter().for_each(|&root| self.closure(intake).boundary.relist(root));
+        self.closure(intake).retry(roots);
         let mut absent = match self {
             Self::Gated(gate) => gate.screen(dag, intake).await?,
             _ => Vec::new(),

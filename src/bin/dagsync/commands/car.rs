@@ -46,6 +46,7 @@ impl Import {
         })?);
         options.commit = self.commit.then_some(Commit { msg: self.message, time: Some(ui::now()) });
         (options.force, options.config) = (self.force, tuning::config());
+        options.keep_going = true;
 
         let file = stdio::input(&self.file).doing(format_args!("open {:?}", self.file))?;
         let total = file
@@ -64,15 +65,31 @@ impl Import {
             Error::Cut { cause: Some(cause), .. } => {
                 Failure::new(cause).about(format_args!("cannot read {:?}", self.file))
             }
-            Error::Store(_) => error.into(),
+            Error::Store(_) | Error::DamagedHistory { .. } => error.into(),
             _ => Failure::from(error).about(self.file.display()),
         })?;
 
         let Progress { blocks, bytes, .. } = imported.progress;
-        let roots = &imported.roots;
-        let document = || json!({ "changes": ui::changes_json(&imported.changes), "roots": ui::texts(roots), "blocks": blocks, "bytes": bytes });
+        let job::Imported { roots, rehashed, changes, missing, .. } = &imported;
+        let failure = (!missing.is_empty()).then(|| {
+            Failure::from(Error::Incomplete { missing: missing.clone() }).about(self.file.display())
+        });
+        let document = || {
+            let document = json!({
+                "changes": ui::changes_json(changes),
+                "roots": ui::texts(roots),
+                "rehashed": ui::texts(rehashed),
+                "missing": ui::texts(missing),
+                "blocks": blocks,
+                "bytes": bytes,
+            });
+            Failure::attach(failure.as_ref(), document)
+        };
         context.ui.summary(document, |out| {
-            ui::write_changes(out, &imported.changes)?;
+            ui::write_changes(out, changes)?;
+            for root in rehashed {
+                writeln!(out, "a root was inline, and is stored as {root}")?;
+            }
             let unnamed = if roots.is_empty() {
                 "; the file has no root, so no name keeps them from gc"
             } else {
@@ -80,7 +97,10 @@ impl Import {
             };
             writeln!(out, "imported {}{unnamed}", ui::amount(blocks, bytes))
         })?;
-        Ok(super::refusals(&context.ui, &imported.changes, |change| match change.status {
+        if let Some(failure) = failure {
+            return failure.conclude(&context.ui);
+        }
+        Ok(super::refusals(&context.ui, changes, |change| match change.status {
             Status::Conflict(Conflict::Unordered) => {
                 super::local_refusal(change) + ", and use --commit to give it a history"
             }
