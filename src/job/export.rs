@@ -63,7 +63,7 @@ async fn run(port: Port, options: Export) -> Result<Progress, Error> {
     rules.exclusion.prepare(&mut dag, &roots).await?;
 
     port.enter(Stage::Transferring);
-    Packer::new(Framing::File, rules).write(&mut dag, &roots, false).await?;
+    Packer::new(&dag, Framing::File, rules).write(&mut dag, &roots, false).await?;
     port.check_output()?;
     Ok(port.progress())
 }

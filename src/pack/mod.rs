@@ -2,6 +2,7 @@
 
 mod guess;
 mod lookahead;
+mod plan;
 mod read;
 mod write;
 

@@ -5,7 +5,8 @@ use core::{future::poll_fn, pin::pin, task::Poll};
 
 use bytes::{Bytes, BytesMut};
 
-use super::lookahead::{Fetched, Lookahead};
+use super::lookahead::Lookahead;
+use super::plan::Fetched;
 use crate::dag::{BlockSet, Dag, Exclusion, Graph, Node, NodeSet};
 use crate::error::Error;
 use crate::format::{car, varint};
@@ -44,8 +45,12 @@ enum Task {
 }
 
 impl Packer {
-    pub(crate) fn new(framing: Framing, rules: Rules) -> Self {
-        Self { framing, rules, lookahead: Lookahead::new(framing == Framing::File) }
+    pub(crate) fn new(dag: &Dag, framing: Framing, rules: Rules) -> Self {
+        Self {
+            framing,
+            rules,
+            lookahead: Lookahead::new(dag.limits.window, framing == Framing::File),
+        }
     }
 
     /// Writes a pack of `roots`, which has no repeats. A `repair` pack always carries its roots.
@@ -72,7 +77,7 @@ impl Packer {
                 self.pass(task);
                 continue;
             }
-            let Fetched { data, children } = match self.lookahead.take(node) {
+            let Fetched { data, children } = match self.lookahead.planner.take(node) {
                 Some(fetched) => fetched?,
                 None => self.fetch(dag, node, &stack, descent < Dag::CHAIN).await?,
             };
@@ -101,9 +106,9 @@ impl Packer {
             Task::Visit(node) if !self.rules.enters(node) => {}
             Task::Visit(node) => {
                 self.rules.visited.insert(node);
-                self.lookahead.forget(node);
+                self.lookahead.planner.forget(node);
             }
-            Task::Emit(node) => self.lookahead.forget(node),
+            Task::Emit(node) => self.lookahead.planner.forget(node),
         }
     }
 
@@ -121,7 +126,7 @@ impl Packer {
         poll_fn(|_| {
             dag.port.check_output()?;
             self.lookahead.collect(dag);
-            if let Some(fetched) = self.lookahead.take(node) {
+            if let Some(fetched) = self.lookahead.planner.take(node) {
                 return Poll::Ready(fetched);
             }
             self.request(dag, stack, speculate);
@@ -141,7 +146,7 @@ impl Packer {
         let mut writable = pin!(port.writable());
         poll_fn(|cx| {
             self.lookahead.collect(dag);
-            if speculate && self.lookahead.runs_low(dag) {
+            if speculate && self.lookahead.planner.runs_low() {
                 self.request(dag, stack, true);
             }
             writable.as_mut().poll(cx)

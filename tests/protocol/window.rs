@@ -1,6 +1,7 @@
 //! A slow store is kept busy, within bounds.
 
-use dagsync::{MemoryStore, Policy, Pull, Request, Session};
+use dagsync::wire::Bloom;
+use dagsync::{Filter, MemoryStore, Policy, Pull, Request, Session};
 
 use crate::common::dags::{Tree, leaf, random_leaf};
 use crate::common::{name, pair};
@@ -46,4 +47,28 @@ fn a_sink_writes_small_blocks_together() {
     let sync = pair::pull(Pull::all(), &store, &MemoryStore::new());
     let pull = Session::pull(Pull::all());
     assert_eq!(most_in_flight(pull, &MemoryStore::new(), sync.server.wrote), 1);
+}
+
+#[test]
+fn a_repair_pack_is_read_after_a_pack_that_ended_with_a_full_output() {
+    let (store, mut rng) = (MemoryStore::new(), fastrand::Rng::with_seed(0));
+    let tree = Tree::new(&store, 20, 1, |_| random_leaf(&store, &mut rng, 1 << 20));
+    store.set(&name("main"), tree.root());
+    let mut false_hit = Bloom::with_capacity(1);
+    false_hit.insert(tree.level(0)[0].hash().digest());
+    let pull = Pull::all().filter(Filter::Custom(false_hit));
+    let sync = pair::pull(pull, &store, &MemoryStore::new());
+    assert_eq!(sync.client.report().progress.repair_rounds, 1);
+
+    let (mut session, mut pending) = (Session::serve(Policy::default()), Vec::new());
+    session.feed(sync.client.wrote);
+    while session.outcome().is_none() {
+        if let Some(request) = session.next_request() {
+            pending.push(request);
+        } else if session.output().pop().is_none() {
+            assert!(!pending.is_empty(), "the source waits for nothing");
+            pending.drain(..).for_each(|request| session.answer(request.serve(&store)));
+        }
+    }
+    assert!(session.outcome().unwrap().is_ok());
 }

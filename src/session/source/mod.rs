@@ -74,7 +74,7 @@ impl<'a> Source<'a> {
         let mut rules = Rules { filter, ..Rules::default() };
         if let Some(roots) = self.negotiate(wanted, have, &mut rules).await? {
             rules.exclusion.prepare(self.dag, &roots).await?;
-            self.transfer(Packer::new(Framing::Chunks, rules), &roots).await?;
+            self.transfer(Packer::new(self.dag, Framing::Chunks, rules), &roots).await?;
         }
         Ok(names)
     }
