@@ -61,8 +61,26 @@ impl Graph {
     /// Fails if the CID has a foreign hash or an unknown codec.
     #[inline]
     pub(crate) fn node(&mut self, cid: &Cid) -> Result<Node, Error> {
-        self.check(Link::from(cid))?;
-        intern(&self.formats, &mut self.digests, Link::from(cid))
+        self.node_of(Link::from(cid))
+    }
+
+    #[inline]
+    pub(crate) fn node_of(&mut self, link: Link<'_>) -> Result<Node, Error> {
+        self.check(link)?;
+        intern(&self.formats, &mut self.digests, link)
+    }
+
+    /// Shows `visit` the stored children of `node`, whose block is `data`, without numbering them.
+    pub(crate) fn links(
+        &self,
+        node: Link<'_>,
+        data: &[u8],
+        mut visit: impl FnMut(Link<'_>),
+    ) -> Result<(), Error> {
+        self.formats.children(self.hash, node, data, &mut |link| {
+            visit(link);
+            Ok(())
+        })
     }
 
     pub(crate) fn nodes<'a>(

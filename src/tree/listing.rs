@@ -59,6 +59,11 @@ impl Shard {
 }
 
 impl Place {
+    /// Its number among the places of its depth.
+    pub(super) fn way(&self) -> u64 {
+        self.way
+    }
+
     /// Whether an entry called `name` belongs under this place.
     pub(crate) fn holds(&self, name: &[u8]) -> bool {
         let unused = 64 - self.depth * self.hamt.fanout().ilog2();

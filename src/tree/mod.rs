@@ -1,15 +1,22 @@
-//! Reading and building UnixFS trees, with no filesystem. The names of entries are any bytes.
+//! Reading, building and comparing trees, with no filesystem. The names of entries are any bytes.
 
 // Only `files` uses some of it.
 #![cfg_attr(not(feature = "files"), allow(dead_code, unused_imports))]
 
+mod align;
 mod build;
+mod kin;
 mod listing;
+mod lockstep;
 mod node;
+mod object;
 
 pub(crate) use build::{Builder, Child, Spine};
+pub(crate) use kin::{Seeker, find_kin};
 pub(crate) use listing::Page;
+pub(crate) use lockstep::{Compared, Lockstep, Version};
 pub(crate) use node::{Body, Content, FileName, Listing, Meta, Named, Node, Part, Ref};
+pub(crate) use object::{Object, Piece, Shape};
 
 /// The modes that UnixFS implies where a node has none.
 pub(crate) const FILE_MODE: u32 = 0o644;

@@ -82,6 +82,7 @@ pub(crate) struct Part {
     pub(crate) node: Ref,
     pub(crate) offset: u64,
     pub(crate) size: u64,
+    pub(super) weight: Option<u64>,
 }
 
 /// The links of a directory, or of one of its shards.
@@ -143,7 +144,12 @@ impl Content {
         let (mut parts, mut offset) = (Vec::new(), data.len() as u64);
         for (entry, &size) in node.links.iter().zip(&unixfs.block_sizes) {
             // Empty parts add nothing, and a few blocks could hold endless numbers of them.
-            parts.extend((size > 0).then(|| Part { node: entry.link.into(), offset, size }));
+            parts.extend((size > 0).then(|| Part {
+                node: entry.link.into(),
+                offset,
+                size,
+                weight: entry.size,
+            }));
             offset = offset.checked_add(size).ok_or(SIZES)?;
         }
         let agree = node.links.len() == unixfs.block_sizes.len()

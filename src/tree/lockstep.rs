@@ -1,0 +1,162 @@
+//! The walk of two versions of a DAG side by side, which reads only where they differ.
+//!
+//! It compares pairs of objects: a directory with all its shards, a file with all its inner nodes,
+//! or any other block. Links that both versions have cancel out, unread. The caller matches what
+//! is left, and pushes the pairs that it wants compared next.
+
+use alloc::{vec, vec::Vec};
+use core::mem;
+
+use bytes::Bytes;
+use hashbrown::HashSet;
+
+use super::object::{Object, Piece, Shape};
+use super::{Ref, align};
+use crate::dag::{Dag, Node};
+use crate::error::Error;
+
+/// One of the two sides of a pair.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Version {
+    Old,
+    New,
+}
+
+/// The pairs that wait to be compared, each with a `T` of the caller's.
+pub(crate) struct Lockstep<T>(Vec<Compared<T>>);
+
+/// Two objects, less the links that they share.
+pub(crate) struct Compared<T> {
+    pub(crate) tag: T,
+    pub(crate) old: Object,
+    pub(crate) new: Object,
+    /// Where a shared link stands in the new object and in the old.
+    anchors: Vec<(u64, u64)>,
+}
+
+impl<T> Lockstep<T> {
+    /// The pairs whose blocks are read together.
+    const WIDTH: usize = 256;
+
+    pub(crate) fn new() -> Self {
+        Self(Vec::new())
+    }
+
+    /// Adds a pair. A side that is `None` has no links, so all those of the other differ.
+    pub(crate) fn push(&mut self, old: Option<Piece>, new: Option<Piece>, tag: T) {
+        let (old, new) = (Object::new(old), Object::new(new));
+        self.0.push(Compared { tag, old, new, anchors: Vec::new() });
+    }
+
+    /// Compares some of the latest pairs, and returns none once all are done.
+    ///
+    /// `opens` says whether to read a shard of a directory, or an inner node of a file. What lies
+    /// under one that it refuses is left out.
+    pub(crate) async fn next(
+        &mut self,
+        dag: &mut Dag,
+        mut opens: impl FnMut(Version, Shape, Node) -> bool,
+    ) -> Result<Vec<Compared<T>>, Error> {
+        let mut pairs = self.0.split_off(self.0.len().saturating_sub(Self::WIDTH));
+        loop {
+            let mut objects: Vec<_> = pairs.iter_mut().flat_map(Compared::objects).collect();
+            let (mut nodes, mut owners) = (Vec::new(), Vec::new());
+            for (place, (version, object)) in objects.iter_mut().enumerate() {
+                for piece in mem::take(&mut object.unread) {
+                    let link = piece.link.link();
+                    if let Some(content) = link.inline().map(Bytes::copy_from_slice) {
+                        object.add(&dag.graph, piece, Ok(content));
+                        continue;
+                    }
+                    match dag.graph.node_of(link) {
+                        Err(error) => object.add(&dag.graph, piece, Err(error)),
+                        Ok(_) if piece.depth == 0 && piece.link.is_raw() => object.add_raw(piece),
+                        Ok(node) if piece.depth == 0 || opens(*version, object.shape, node) => {
+                            nodes.push(node);
+                            owners.push((place, piece));
+                        }
+                        Ok(_) => {}
+                    }
+                }
+            }
+            let mut owners = owners.into_iter();
+            dag.read(&nodes, |dag, node, block| {
+                if let Some((place, piece)) = owners.next() {
+                    let block = block.ok_or_else(|| dag.unavailable(node));
+                    objects[place].1.add(&dag.graph, piece, block);
+                }
+            })
+            .await?;
+
+            let mut unread = false;
+            for pair in &mut pairs {
+                pair.cancel(|object| &mut object.unread);
+                pair.objects().into_iter().for_each(|(_, object)| object.drop_repeats());
+                unread |= !pair.old.unread.is_empty() || !pair.new.unread.is_empty();
+            }
+            if !unread {
+                pairs.iter_mut().for_each(Compared::finish);
+                return Ok(pairs);
+            }
+        }
+    }
+}
+
+impl<T> Compared<T> {
+    /// The links that differ, joined by name and in the order of names.
+    pub(crate) fn by_name(&self) -> impl Iterator<Item = (Option<&Piece>, Option<&Piece>)> {
+        align::join(&self.old.links, &self.new.links, |old, new| old.name.cmp(&new.name))
+    }
+
+    /// Those of `old` that lie where `new` does, the likeliest first. The shared links on either
+    /// side of it tell how far it has moved. `old` is in the order of depth and position.
+    pub(crate) fn by_position<'a>(&self, new: &Piece, old: &'a [Piece]) -> Vec<&'a Piece> {
+        let next = self.anchors.partition_point(|&(at, _)| at <= new.start);
+        let before = next.checked_sub(1).map_or((0, 0), |place| self.anchors[place]);
+        let after = self.anchors.get(next).copied().unwrap_or((self.new.size, self.old.size));
+        let mut found: Vec<&Piece> = vec![];
+        for (from, to) in [before, after] {
+            let moved = |at: u64| at.saturating_add(to).saturating_sub(from);
+            for piece in align::overlapping(old, new.depth, moved(new.start)..moved(new.end())) {
+                if !found.iter().any(|known| core::ptr::eq(*known, piece)) {
+                    found.push(piece);
+                }
+            }
+        }
+        found
+    }
+
+    fn objects(&mut self) -> [(Version, &mut Object); 2] {
+        [(Version::Old, &mut self.old), (Version::New, &mut self.new)]
+    }
+
+    /// Takes out of a list of each object the pieces that both have.
+    fn cancel(&mut self, list: impl Fn(&mut Object) -> &mut Vec<Piece>) {
+        let shape = self.new.shape;
+        if shape != self.old.shape {
+            return;
+        }
+        let (old, new) = (list(&mut self.old), list(&mut self.new));
+        match shape {
+            _ if old.is_empty() || new.is_empty() => {}
+            Shape::Directory => align::cancel_in_place(old, new),
+            _ => align::cancel_anywhere(old, new, &mut self.anchors),
+        }
+    }
+
+    fn finish(&mut self) {
+        self.objects().into_iter().for_each(|(_, object)| object.sort());
+        self.cancel(|object| &mut object.links);
+        self.anchors.sort_unstable();
+    }
+}
+
+impl Object {
+    /// A file may link to one node many times at every level, so each is read once.
+    fn drop_repeats(&mut self) {
+        if self.shape == Shape::File && self.unread.len() > 1 {
+            let mut seen: HashSet<Ref> = HashSet::new();
+            self.unread.retain(|piece| seen.insert(piece.link.clone()));
+        }
+    }
+}
