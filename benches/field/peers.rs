@@ -221,22 +221,20 @@ impl Field<'_> {
     }
 
     fn daemon(&self, scheme: &str, path: &str, script: &str) -> Running {
-        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let mut command: Command = self.world.shell(&self.script(script));
-        let child = command
-            .env("PORT", port.to_string())
-            .stdin(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
-        let up = |_| {
-            (
-                std::thread::sleep(Duration::from_millis(20)),
-                TcpStream::connect(("127.0.0.1", port)).is_ok(),
-            )
-                .1
-        };
-        assert!((0..500).any(up), "the {scheme} daemon did not start");
-        Running { child, address: format!("{scheme}://127.0.0.1:{port}/{path}") }
+        daemon(self.world.shell(&self.script(script)), scheme, path)
     }
+}
+
+/// Starts `command`, which is to listen on `$PORT`, and waits until it does.
+pub(crate) fn daemon(mut command: Command, scheme: &str, path: &str) -> Running {
+    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    command.env("PORT", port.to_string()).stdin(Stdio::null()).stderr(Stdio::null());
+    let address = format!("{scheme}://127.0.0.1:{port}/{path}");
+    let running = Running { child: command.spawn().unwrap(), address };
+    let up = |_| {
+        std::thread::sleep(Duration::from_millis(20));
+        TcpStream::connect(("127.0.0.1", port)).is_ok()
+    };
+    assert!((0..500).any(up), "the {scheme} daemon did not start");
+    running
 }
