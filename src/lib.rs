@@ -117,7 +117,7 @@ pub use format::{
     Block, Codec, Formats, HashFn, InvalidName, InvalidPath, Multihash, Name, Path, Pattern,
     Revision, Selection, Target,
 };
-pub use machine::{Config, Demand, Limits, Machine, Progress, Stage};
+pub use machine::{Config, Demand, Keepalive, Limits, Machine, Progress, Stage};
 #[cfg(all(fuzzing, feature = "disk"))]
 pub use segment::check::check_indexes;
 pub use session::{Fetch, Filter, Mirror, Policy, Pull, Push, Report, Session};

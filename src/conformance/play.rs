@@ -28,7 +28,10 @@ impl Player {
     pub fn new(side: &Side) -> Result<Self, VectorError> {
         let no_store = || VectorError::Value("a role with no store".into());
         let store = VectorStore::new(&side.options, side.before.as_ref().ok_or_else(no_store)?)?;
-        Ok(Self { session: session(&side.options)?, store })
+        let mut session = session(&side.options)?;
+        // With no clock it sends none, but it takes the peer's if the vector lists them.
+        _ = session.keepalive();
+        Ok(Self { session, store })
     }
 
     /// Runs the session over `stream`.
@@ -52,9 +55,11 @@ fn session(options: &Options) -> Result<Session, VectorError> {
         return Ok(Session::serve(policy.force(allows("force")).delete(allows("delete"))));
     };
     if Op::from_word(op).ok_or_else(|| invalid(op))? == Op::Push {
-        return Ok(Session::push(Push::names(select).force(force).mirror(mirror).config(config)));
+        let push = Push::names(select).force(force).mirror(mirror).repair(options.repair);
+        return Ok(Session::push(push.config(config)));
     }
-    let mut pull = Pull::names(select).force(force).mirror(mirror).config(config);
+    let mut pull =
+        Pull::names(select).force(force).mirror(mirror).repair(options.repair).config(config);
     for (name, root, path) in &options.extras {
         pull =
             pull.fetch(parse(name)?, parse::<Cid>(root)?, path.as_deref().map(parse).transpose()?);
@@ -88,7 +93,12 @@ impl VectorStore {
         let inner = MemoryStore::with_hash(hash);
         named.into_iter().for_each(|block| _ = inner.add(Codec::RAW, block));
         names.iter().for_each(|(name, target)| inner.set(name, *target));
-        orphans.into_iter().for_each(|block| _ = inner.add(Codec::RAW, block));
+        let keys: Vec<_> =
+            orphans.into_iter().map(|block| *inner.add(Codec::RAW, block).hash()).collect();
+        if !options.cut_push.is_empty() {
+            let names: Result<Vec<_>, _> = options.cut_push.iter().map(|n| parse(n)).collect();
+            inner.receipt(&names?, &keys).map_err(|error| invalid(&error.to_string()))?;
+        }
         Ok(Self { inner, race: bindings(&options.race)?.into(), failing: options.failing })
     }
 
@@ -150,6 +160,10 @@ impl Store for VectorStore {
 
     fn orphans(&self) -> StoreResult<Vec<Multihash>> {
         self.inner.orphans()
+    }
+
+    fn received(&self, scope: &Selection) -> StoreResult<Vec<Multihash>> {
+        self.inner.received(scope)
     }
 
     fn marks(&self, roots: &[Cid], scope: &Selection) -> StoreResult<Vec<Option<Mark>>> {

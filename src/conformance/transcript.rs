@@ -82,10 +82,11 @@ impl Detail {
             Message::Hello(Hello { hash, caps, op }) => {
                 json!({ "v": 1, "hash": hash, "caps": caps, "op": op.map(|op| op.as_str()) })
             }
-            Message::Refs(Refs { refs, force, mirror }) => json!({
+            Message::Refs(Refs { refs, force, mirror, repair }) => json!({
                 "refs": bindings(refs),
                 "force": optional(texts(force)),
                 "mirror": optional(texts(mirror)),
+                "repair": repair.then_some(true),
             }),
             Message::Want(Want { roots, names, mirror, force }) => json!({
                 "roots": roots.iter().map(wanted).collect::<Value>(),
@@ -106,9 +107,12 @@ impl Detail {
             Message::Pack => json!({ "sections": [] }),
             Message::Missing(refs) => json!({ "refs": texts(refs) }),
             Message::Done => json!({}),
-            Message::RefStatus { name, status } => {
-                json!({ "name": name.as_str(), "status": status.as_str() })
-            }
+            Message::RefStatus { name, status, old, reason } => json!({
+                "name": name.as_str(),
+                "status": status.as_str(),
+                "old": old.map(|old| old.to_string()),
+                "reason": reason,
+            }),
             Message::Mirrored { deleted, kept } => {
                 json!({ "deleted": texts(deleted), "kept": texts(kept) })
             }

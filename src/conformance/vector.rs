@@ -106,7 +106,7 @@ pub struct Side {
 pub struct Ending {
     /// `ok`, `cut`, `sent CODE` or `received CODE`. A program may also say `skipped`.
     pub outcome: String,
-    /// `ok`, `conflict` or `denied` for each name to be bound, if the side learns that.
+    /// `ok`, `conflict`, `denied` or `incomplete` for each name to be bound, if the side learns that.
     #[serde(default)]
     pub statuses: Option<BTreeMap<String, String>>,
     /// The store.
@@ -144,6 +144,12 @@ pub struct Options {
     /// Whether a client mirrors.
     #[serde(skip_serializing_if = "is_default")]
     pub mirror: bool,
+    /// Whether a client asks for a repair.
+    #[serde(skip_serializing_if = "is_default")]
+    pub repair: bool,
+    /// The names of a cut push that delivered a server's orphans. If empty, no push did.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cut_push: Vec<String>,
     /// More for a pull to want: a local name, a root, and perhaps a path.
     #[serde(skip_serializing_if = "is_default")]
     pub extras: Vec<(String, String, Option<String>)>,

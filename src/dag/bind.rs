@@ -44,7 +44,8 @@ pub enum Status {
     Conflict(Conflict),
     /// It stayed, because the server's policy refuses.
     Denied,
-    /// It stayed, because a block that the target reaches is lost or damaged on both sides.
+    /// It stayed, because a block that the target reaches is lost or damaged at the source, and the
+    /// sink lacks it too.
     Incomplete,
     /// A mirror should have deleted it. Policy, a race, or another name's refusal kept it.
     Kept,
@@ -64,6 +65,23 @@ pub enum Conflict {
     Unknown,
 }
 
+impl Conflict {
+    /// The `reason` in `ref-status`.
+    pub(crate) fn reason(self) -> Option<&'static str> {
+        match self {
+            Self::Ahead => Some("ahead"),
+            Self::Diverged => Some("diverged"),
+            Self::Unordered => Some("unordered"),
+            Self::Unknown => None,
+        }
+    }
+
+    pub(crate) fn from_reason(reason: Option<&str>) -> Self {
+        let mut known = [Self::Ahead, Self::Diverged, Self::Unordered].into_iter();
+        known.find(|conflict| conflict.reason() == reason).unwrap_or(Self::Unknown)
+    }
+}
+
 impl Status {
     /// Whether the name is as it was asked to be.
     pub fn is_ok(self) -> bool {
@@ -74,6 +92,7 @@ impl Status {
         match self {
             Self::Conflict(_) => Verdict::Conflict,
             Self::Denied | Self::Kept => Verdict::Denied,
+            Self::Incomplete => Verdict::Incomplete,
             _ => Verdict::Ok,
         }
     }
@@ -161,6 +180,24 @@ pub(crate) async fn judge(dag: &mut Dag, updates: &[Update]) -> Result<Vec<Statu
         statuses[place] = updates[place].off_course(conflict);
     }
     Ok(statuses)
+}
+
+/// Refuses updates that are known to be no fast-forward, though their targets were never sent.
+pub(crate) async fn refuse(dag: &mut Dag, updates: Vec<Update>) -> Result<Vec<Change>, Error> {
+    let olds =
+        dag.graph.nodes(updates.iter().map(|update| update.old.as_ref().unwrap_or(&update.new)))?;
+    let news = dag.graph.nodes(updates.iter().map(|update| &update.new))?;
+    dag.load_lineage(olds.clone()).await?;
+    let ahead = dag.descends(&Vec::from_iter(olds.iter().copied().zip(news))).await?;
+    let refuse = |((update, old), ahead): ((Update, _), _)| {
+        let status = update.off_course(match dag.lineage.is_revision(old) {
+            true if ahead => Conflict::Ahead,
+            true => Conflict::Diverged,
+            false => Conflict::Unordered,
+        });
+        update.into_change(status)
+    };
+    Ok(updates.into_iter().zip(olds).zip(ahead).map(refuse).collect())
 }
 
 /// Applies the updates that are allowed and that `proof` covers. One that loses a race is judged again.

@@ -288,17 +288,17 @@ impl Closure {
         Ok(parents)
     }
 
-    /// Those of `nodes` that the anchors do not reach, however long it takes to tell.
-    pub(crate) async fn unanchored(
+    /// Splits `nodes` into those under the anchors, however long that takes to tell, and the rest.
+    pub(crate) async fn split_anchored(
         &mut self,
         dag: &mut Dag,
-        mut nodes: Vec<Node>,
-    ) -> Result<Vec<Node>, Error> {
-        if let Some(Anchors { search, .. }) = &mut self.anchors {
-            search.find(dag, &nodes, &self.boundary, Effort::Exhaustive).await?;
-            nodes.retain(|&node| !search.reached().contains(node));
-        }
-        Ok(nodes)
+        nodes: Vec<Node>,
+    ) -> Result<(Vec<Node>, Vec<Node>), Error> {
+        let Some(Anchors { search, .. }) = &mut self.anchors else {
+            return Ok((Vec::new(), nodes));
+        };
+        search.find(dag, &nodes, &self.boundary, Effort::Exhaustive).await?;
+        Ok(nodes.into_iter().partition(|&node| search.reached().contains(node)))
     }
 }
 

@@ -1,6 +1,6 @@
 //! Verifies arriving blocks, notes their links, and hands them to the store in batches.
 
-use alloc::{boxed::Box, collections::VecDeque, vec, vec::Vec};
+use alloc::{boxed::Box, collections::VecDeque, sync::Arc, vec, vec::Vec};
 use core::{future::poll_fn, mem, ops::Range, task::Poll};
 
 use bytes::Bytes;
@@ -9,8 +9,8 @@ use cid::Cid;
 use super::graph::Links;
 use super::{BlockSet, Closure, Dag, Node};
 use crate::error::{Corrupt, Error, Limit};
-use crate::format::{Block, Link, Unverified};
-use crate::store::request::{Put, Ticket};
+use crate::format::{Block, Link, Name, Unverified};
+use crate::store::request::{Put, Receipt, Ticket};
 
 /// Sections are checked a run at a time, so that their hashing and their lookups overlap. The
 /// result is that of checking each as it comes: all before the first fault are kept.
@@ -21,6 +21,10 @@ pub(crate) struct Intake {
     pub(crate) closure: Closure,
     /// Whether a stored copy of an arriving block may be damaged, and must make way for it.
     distrust: bool,
+    /// The blocks whose sections did not match their hash. If it is `None`, one is an error.
+    pub(crate) spoiled: Option<BlockSet>,
+    /// The names of a push, for which the store gets a receipt of each block.
+    pub(crate) receipt_for: Option<Arc<[Name]>>,
     /// The blocks that were first met here, as a section or a link, and the most that may be.
     met: usize,
     max_met: Option<usize>,
@@ -31,8 +35,15 @@ pub(crate) struct Intake {
     links: Links,
     batch: Vec<Block>,
     batch_weight: usize,
-    flights: VecDeque<(Ticket<()>, usize)>,
+    flights: VecDeque<Flight>,
     flights_weight: usize,
+}
+
+struct Flight {
+    ticket: Ticket<()>,
+    weight: usize,
+    /// Whether it is a receipt, without which a cut push only has to start again.
+    may_fail: bool,
 }
 
 impl Intake {
@@ -135,6 +146,13 @@ impl Intake {
     fn check(&mut self, dag: &mut Dag) -> Result<(), Error> {
         // A repeat counts too: the blocks beside it keep alive the buffer that it came in.
         self.batch_weight += mem::take(&mut self.run_weight);
+        if let Some(spoiled) = &mut self.spoiled {
+            let (blocks, refused) = self.run.sift(dag.graph.hash(), dag.spread);
+            for cid in refused {
+                self.met += usize::from(spoiled.insert(dag.graph.raw(cid.hash())?));
+            }
+            return self.note(dag, blocks, &[]).and_then(|()| self.check_count());
+        }
         let offsets = mem::take(&mut self.offsets);
         let (blocks, refused) = self.run.verify(dag.graph.hash(), dag.spread);
         let offset = offsets.get(blocks.len()).copied();
@@ -170,15 +188,20 @@ impl Intake {
             };
             fresh.push(self.received.insert(node));
             self.met += dag.graph.blocks() - known;
-            match self.max_met {
-                Some(max) if self.met > max => Err(Error::limit(Limit::Blocks, max).into()),
-                _ => Ok(()),
-            }
+            Ok(self.check_count()?)
         });
         let mut fresh = fresh.into_iter();
         blocks.retain(|_| fresh.next() == Some(true));
         self.batch.append(&mut blocks);
         noted.map_err(|error: Box<Error>| *error)
+    }
+
+    #[inline]
+    fn check_count(&self) -> Result<(), Error> {
+        match self.max_met {
+            Some(max) if self.met > max => Err(Error::limit(Limit::Blocks, max)),
+            _ => Ok(()),
+        }
     }
 
     #[inline]
@@ -210,7 +233,15 @@ impl Intake {
             nodes.retain(|&node| dag.damaged.contains(node));
             dag.discard(&nodes).await?;
         }
-        self.flights.push_back((dag.port.request(Put { blocks }), weight));
+        let receipt = (self.receipt_for.clone()).map(|names| Receipt {
+            names,
+            keys: blocks.iter().map(|block| *block.key()).collect(),
+        });
+        let ticket = dag.port.request(Put { blocks });
+        self.flights.push_back(Flight { ticket, weight, may_fail: false });
+        if let Some(ticket) = receipt.map(|receipt| dag.port.request(receipt)) {
+            self.flights.push_back(Flight { ticket, weight: 0, may_fail: true });
+        }
         self.flights_weight += weight;
         Ok(())
     }
@@ -218,16 +249,22 @@ impl Intake {
     async fn wait(&mut self, max_weight: usize) -> Result<(), Error> {
         poll_fn(|_| {
             self.reap()?;
-            if self.flights_weight <= max_weight { Poll::Ready(Ok(())) } else { Poll::Pending }
+            let few =
+                self.flights.is_empty() || max_weight > 0 && self.flights_weight <= max_weight;
+            if few { Poll::Ready(Ok(())) } else { Poll::Pending }
         })
         .await
     }
 
     /// Retires answered puts, oldest first, so that the first failure is the one reported.
     fn reap(&mut self) -> Result<(), Error> {
-        while let Some(answer) = self.flights.front().and_then(|(ticket, _)| ticket.try_take()) {
-            self.flights_weight -= self.flights.pop_front().map_or(0, |(_, weight)| weight);
-            answer?;
+        while let Some(answer) = self.flights.front().and_then(|flight| flight.ticket.try_take())
+            && let Some(Flight { weight, may_fail, .. }) = self.flights.pop_front()
+        {
+            self.flights_weight -= weight;
+            if !may_fail {
+                answer?;
+            }
         }
         Ok(())
     }

@@ -17,9 +17,10 @@ use alloc::{vec, vec::Vec};
 
 use bytes::Bytes;
 use cid::Cid;
+use hashbrown::HashSet;
 
 pub use bind::{Change, Conflict, Status};
-pub(crate) use bind::{Force, Update, bind, delete, join, judge};
+pub(crate) use bind::{Force, Update, bind, delete, join, judge, refuse};
 pub(crate) use closure::{Closure, Proof};
 pub use commit::Commit;
 pub(crate) use commit::{Base, Draft, commit};
@@ -32,7 +33,7 @@ pub(crate) use search::{Effort, Search};
 pub(crate) use set::{BlockSet, Boundary, NodeSet, without_repeats};
 
 use crate::error::{Error, NotFound};
-use crate::format::{HashFn, Multihash, Path, Resolver, Selection, Spread, Step};
+use crate::format::{HashFn, Multihash, Name, Path, Resolver, Selection, Spread, Step};
 use crate::machine::{Config, Limits, Port};
 use crate::store::{Mark, request};
 use crate::wire::Resolved;
@@ -73,6 +74,14 @@ impl Dag {
     pub(crate) async fn open(port: &Port, config: &Config) -> Result<Self, Error> {
         let hash = port.ask(request::Hash {}).await?.unwrap_or_default();
         Self::begin(port, hash, config).await
+    }
+
+    /// The names that may have lost a block.
+    ///
+    /// This is also when a store looks for losses, so whatever will bind a name asks it first.
+    pub(crate) async fn suspects(&self) -> HashSet<Name> {
+        // It is a hint, and a host may not know the request.
+        self.port.request(request::Suspects {}).await.unwrap_or_default().into_iter().collect()
     }
 
     /// Splits `nodes` into those whose blocks are stored and the rest.

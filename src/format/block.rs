@@ -57,6 +57,21 @@ impl Unverified {
         self.0.len()
     }
 
+    /// Empties itself. Returns the blocks that match their CIDs, and the CIDs of the others.
+    pub(crate) fn sift(&mut self, hash: HashFn, spread: Option<Spread>) -> (Vec<Block>, Vec<Cid>) {
+        let capacity = self.len();
+        let mut blocks = core::mem::replace(&mut self.0, Vec::with_capacity(capacity));
+        let claims: Vec<_> = blocks.iter().map(|b| (b.key().digest(), &b.data[..])).collect();
+        let mut places = hash.mismatches(&claims, spread).into_iter().peekable();
+        let mut count = 0..;
+        let is_false = |block: &mut Block| {
+            let place = count.next();
+            places.next_if(|&next| Some(next) == place).is_some() || !hash.owns(&block.cid)
+        };
+        let refused = blocks.extract_if(.., is_false).map(|block| block.cid).collect();
+        (blocks, refused)
+    }
+
     /// Empties itself. Returns the blocks before the first false claim, and the CID of that.
     pub(crate) fn verify(
         &mut self,

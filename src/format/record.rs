@@ -10,7 +10,11 @@ use crate::error::{Error, Limit};
 
 /// Reads the length that opens a frame, chunk or section.
 #[derive(Debug, Default)]
-pub(crate) struct Prefix(Partial);
+pub(crate) struct Prefix {
+    varint: Partial,
+    /// Whether to skip a zero in two bytes, which is no length, but a keepalive.
+    pub(crate) skips_keepalives: bool,
+}
 
 impl Prefix {
     /// No host may accept more than this.
@@ -20,7 +24,12 @@ impl Prefix {
     pub(crate) fn read(&mut self, input: &mut Bytes, max: usize) -> Result<Option<usize>, Error> {
         let max = max.min(Self::CEILING);
         while input.has_remaining() {
-            match self.0.push(input.get_u8())? {
+            let byte = input.get_u8();
+            if byte == 0 && self.skips_keepalives && self.varint.is_long_zero() {
+                self.varint = Partial::default();
+                continue;
+            }
+            match self.varint.push(byte)? {
                 Some(len) if len > max as u64 => return Err(Error::limit(Limit::Frame, max)),
                 Some(len) => return Ok(Some(len as usize)),
                 None => {}
@@ -33,7 +42,7 @@ impl Prefix {
 /// Reads whole records. One that arrives in a single piece is not copied.
 #[derive(Debug, Default)]
 pub(crate) struct Records {
-    prefix: Prefix,
+    pub(crate) prefix: Prefix,
     len: Option<usize>,
     body: Vec<u8>,
 }
@@ -69,7 +78,7 @@ impl Records {
     /// Finishes a record without joining it: takes the rest, if `input` holds all of that.
     pub(crate) fn take_rest(&mut self, input: &mut Bytes) -> Option<Bytes> {
         let rest = self.len?.checked_sub(self.body.len()).filter(|&rest| rest <= input.len())?;
-        *self = Self::default();
+        (self.len, self.body) = (None, Vec::new());
         Some(input.split_to(rest))
     }
 
@@ -80,6 +89,6 @@ impl Records {
 
     /// Whether the input so far ends between two records.
     pub(crate) fn is_idle(&self) -> bool {
-        self.len.is_none() && self.prefix.0.is_empty()
+        self.len.is_none() && self.prefix.varint.is_empty()
     }
 }

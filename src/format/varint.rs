@@ -54,6 +54,11 @@ impl Partial {
         }
     }
 
+    /// Whether the bytes so far are `0x80`.
+    pub(super) fn is_long_zero(&self) -> bool {
+        (self.value, self.shift) == (0, 7)
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.shift == 0
     }

@@ -53,6 +53,7 @@ fn start(
 ) -> Machine<Change> {
     Machine::new(config.limits, |port| async move {
         let mut dag = Dag::open(&port, &config).await?;
+        dag.suspects().await;
         let names = port.names().await?;
         let old = names.get(&name).copied();
         port.ask(request::Intend { names: vec![name.clone()] }).await?;

@@ -83,6 +83,7 @@ async fn run(port: Port, options: Import) -> Result<Imported, Error> {
         },
     };
     let mut dag = Dag::begin(&port, hash, &options.config).await?;
+    dag.suspects().await;
     let (mut intake, mut rehashed) = (Intake::default(), Vec::new());
     let mut stored = core::mem::take(&mut roots).into_iter();
     for InlineRoot { place, codec, data } in inline {

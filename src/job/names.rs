@@ -14,6 +14,7 @@ use crate::machine::{Config, Machine, Port};
 pub fn bind(name: Name, target: Target, force: bool, config: Config) -> Machine<Change> {
     Machine::new(config.limits, |port| async move {
         let mut dag = Dag::open(&port, &config).await?;
+        dag.suspects().await;
         let names = port.names().await?;
         let (old, new) = (names.get(&name).copied(), target.resolve(&names)?);
         let root = dag.graph.node(&new)?;

@@ -6,6 +6,7 @@
 //! input and its replies in program order, what it writes cannot depend on their timing.
 
 mod config;
+mod keepalive;
 mod port;
 mod progress;
 
@@ -16,6 +17,7 @@ use core::{fmt, mem, pin::Pin};
 use bytes::{Buf, Bytes};
 
 pub use config::Config;
+pub use keepalive::Keepalive;
 pub(crate) use port::Port;
 pub use progress::Progress;
 
@@ -174,6 +176,11 @@ impl<T> Machine<T> {
         }
     }
 
+    pub(crate) fn offer_keepalives(&mut self) -> Keepalive {
+        self.port.pulse(|pulse| pulse.offered = true);
+        Keepalive(self.port.clone())
+    }
+
     pub(crate) fn finished(&mut self) -> Option<&Result<T, Error>> {
         self.advance();
         match &self.state {
@@ -222,6 +229,7 @@ impl<T> Machine<T> {
         if self.port.shared().output_closed {
             self.output = Output::default();
         }
+        self.port.shared().pulse.unsent = self.output.has_remaining();
     }
 }
 

@@ -7,6 +7,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use cid::Cid;
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
+use super::keepalive::Pulse;
 use super::{Demand, Limits, Progress, Stage};
 use crate::error::Error;
 use crate::format::{HashFn, Name};
@@ -16,8 +17,8 @@ use crate::wire::Output;
 
 /// The logic's handle on its input, output and store.
 ///
-/// The logic runs only inside calls that borrow the machine mutably, so the lock is never
-/// contended. It is what makes the machine `Send` without `unsafe`.
+/// The logic runs only inside calls that borrow the machine mutably, so only a
+/// [`Keepalive`](super::Keepalive) ever contends for the lock. It is what makes the machine `Send` without `unsafe`.
 #[derive(Clone)]
 pub(crate) struct Port(Arc<SpinMutex<Shared>>);
 
@@ -41,6 +42,7 @@ pub(super) struct Shared {
     pub(super) needs_delivery: bool,
     pub(super) requests: VecDeque<Request>,
     pub(super) abort: Option<Error>,
+    pub(super) pulse: Pulse,
     lease: Option<Arc<Lease>>,
     progress: Progress,
     held_blocks: usize,
@@ -203,6 +205,10 @@ impl Port {
 
     pub(crate) fn cut(&self) -> Error {
         Error::Cut { stage: self.shared().progress.stage, cause: None }
+    }
+
+    pub(crate) fn pulse<R>(&self, access: impl FnOnce(&mut Pulse) -> R) -> R {
+        access(&mut self.shared().pulse)
     }
 
     pub(crate) fn enter(&self, stage: Stage) {

@@ -62,7 +62,6 @@ impl Default for ServerLimits {
             frame: 64 << 20,
             items: 1 << 20,
             transfer: 1 << 40,
-            blocks: 1 << 25,
             window: 8 << 20,
             ..Limits::default()
         };

@@ -35,6 +35,10 @@ pub(crate) struct Rules {
     pub(crate) filter: Option<Bloom>,
     pub(crate) visited: NodeSet,
     pub(crate) sent: BlockSet,
+    /// The nodes that were absent or damaged, and left out. If it is `None`, one fails the pack.
+    pub(crate) lost: Option<Vec<Node>>,
+    /// Roots that a repair pack lists, but neither carries nor enters.
+    pub(crate) withheld: NodeSet,
 }
 
 #[derive(Clone, Copy)]
@@ -65,7 +69,7 @@ impl Packer {
         dag.port.write(|out| framing.open(out, len), header);
 
         let mut stack = Vec::new();
-        for &root in roots.iter().rev() {
+        for &root in roots.iter().rev().filter(|&&root| !self.rules.withheld.contains(root)) {
             stack.push(Task::Visit(root));
             stack.extend(repair.then_some(Task::Emit(root.as_leaf())));
         }
@@ -77,14 +81,21 @@ impl Packer {
                 self.pass(task);
                 continue;
             }
-            let Fetched { data, children } = match self.lookahead.planner.take(node) {
-                Some(fetched) => fetched?,
-                None => self.fetch(dag, node, &stack, descent < Dag::CHAIN).await?,
+            let fetched = match self.lookahead.planner.take(node) {
+                Some(fetched) => fetched,
+                None => self.fetch(dag, node, &stack, descent < Dag::CHAIN).await,
             };
             stack.pop();
             if let Task::Visit(node) = task {
                 self.rules.visited.insert(node);
             }
+            let Fetched { data, children } = match (fetched, &mut self.rules.lost) {
+                (Err(Error::NotFound(_) | Error::Damaged(_)), Some(lost)) => {
+                    lost.push(node);
+                    continue;
+                }
+                (fetched, _) => fetched?,
+            };
             let depth = stack.len();
             let unseen = children.iter().rev().filter(|&&child| self.rules.enters(child));
             stack.extend(unseen.map(|&child| Task::Visit(child)));

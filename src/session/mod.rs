@@ -10,7 +10,7 @@ pub use options::{Fetch, Filter, Mirror, Policy, Pull, Push};
 pub use report::Report;
 
 use crate::error::{Denied, Error};
-use crate::machine::Machine;
+use crate::machine::{Keepalive, Machine};
 use crate::wire::Op;
 use peer::Peer;
 
@@ -46,6 +46,14 @@ impl Machine<Report> {
             let outcome = serve(&mut peer, policy).await;
             peer.close(outcome).await
         })
+    }
+
+    /// Offers keepalives to the peer, so that neither side times out while the other is busy.
+    ///
+    /// Call it before the session runs. You must then send them, and read the peer's even while a
+    /// write is blocked. `net::run` does all this.
+    pub fn keepalive(&mut self) -> Keepalive {
+        self.offer_keepalives()
     }
 }
 

@@ -84,6 +84,9 @@ pub struct Push {
     pub force: Selection,
     /// Whether to delete selected names that only the remote has, if the server allows it.
     pub mirror: Mirror,
+    /// Have the server hash all that the selected names reach there, and send what is damaged or
+    /// absent.
+    pub repair: bool,
     /// Report what would change if the server allowed it all, and change nothing.
     pub dry_run: bool,
     /// Capabilities, limits and formats.
@@ -99,7 +102,7 @@ impl Push {
     /// Pushes the selected names.
     pub fn names(select: Selection) -> Self {
         let (force, config) = (Selection::none(), Config::default());
-        Self { select, force, mirror: Mirror::Off, dry_run: false, config }
+        Self { select, force, mirror: Mirror::Off, repair: false, dry_run: false, config }
     }
 }
 
@@ -119,7 +122,8 @@ pub struct Policy {
     pub delete: bool,
     /// Whether to serve any stored ref, even one that no exposed name reaches.
     pub any_ref: bool,
-    /// Which blocks to tell a push client about. None are, unless every name is exposed.
+    /// Which blocks to tell a push client about. [`Filter::Orphans`] stands for what earlier cut
+    /// pushes delivered, and is all that is told unless every name is exposed.
     pub filter: Filter,
     /// Capabilities, limits and formats.
     pub config: Config,
@@ -159,7 +163,7 @@ setters!(Pull {
     dry_run: bool,
     config: Config
 });
-setters!(Push { force: Selection, mirror: Mirror, dry_run: bool, config: Config });
+setters!(Push { force: Selection, mirror: Mirror, repair: bool, dry_run: bool, config: Config });
 setters!(Policy {
     expose: Selection,
     push: bool,

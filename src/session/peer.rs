@@ -26,7 +26,10 @@ pub(super) struct Peer {
 }
 
 impl Peer {
-    pub(super) fn new(port: Port, config: Config) -> Self {
+    pub(super) fn new(port: Port, mut config: Config) -> Self {
+        if !port.pulse(|pulse| pulse.offered) {
+            config.capabilities = config.capabilities.without(Capability::Keepalive);
+        }
         let hash = HashFn::default();
         let decoder = Decoder::new(hash, config.limits);
         Self { port, decoder, config, hash, capabilities: None, greeting: Vec::new() }
@@ -98,6 +101,10 @@ impl Peer {
         };
         let theirs = |cap: &Capability| hello.caps.iter().any(|word| word == cap.as_str());
         self.capabilities = Some(self.config.capabilities.iter().filter(theirs).collect());
+        match self.can(Capability::Keepalive) {
+            true => self.port.pulse(|pulse| pulse.negotiated = true),
+            false => self.decoder.refuse_keepalives(),
+        }
         self.port.enter(Stage::Advertising);
         Ok(hello)
     }
@@ -131,6 +138,19 @@ impl Peer {
         self.port.write(|out| varint::put(out, len), body);
     }
 
+    /// Sends no more keepalives, since this side may have said its last word.
+    pub(super) fn hush(&self) {
+        self.port.pulse(|pulse| pulse.hushed = true);
+    }
+
+    /// Like [`Self::recv`], for a source whose part ends if the message is `done`.
+    pub(super) async fn recv_or_done(&mut self) -> Result<Option<Message>, Error> {
+        self.hush();
+        let message = Some(self.recv().await?).filter(|message| *message != Message::Done);
+        self.port.pulse(|pulse| pulse.hushed = message.is_none());
+        Ok(message)
+    }
+
     /// The next message, which the capabilities in effect allow. An `error` is an error.
     pub(super) async fn recv(&mut self) -> Result<Message, Error> {
         let message = loop {
@@ -160,6 +180,7 @@ impl Peer {
 
     /// Ends the session. After a failure it tells the peer, or finds out that the peer told us.
     pub(super) async fn close(mut self, outcome: Result<Report, Error>) -> Result<Report, Error> {
+        self.hush();
         let error = match outcome {
             Ok(report) => return Ok(Report { progress: self.port.progress(), ..report }),
             Err(error) => error,
@@ -206,6 +227,7 @@ pub(super) fn out_of_turn(expected: &'static str, got: &Message) -> Error {
 /// What the peer is told: nothing about the local store, and little enough to cross its writes.
 fn public_text(error: &Error) -> String {
     let mut text = match error {
+        Error::Store(error) if error.is_full() => return "the store is full".into(),
         Error::Store(_) => return "the store failed".into(),
         Error::Damaged(_) => return "the store is damaged".into(),
         Error::Corrupt(Corrupt::Greeting(_)) => return "the first message is not a `hello`".into(),

@@ -23,12 +23,14 @@ pub struct Report {
     pub changes: Vec<Change>,
     /// The names that the source advertised.
     pub advertised: BTreeMap<Name, Cid>,
+    /// At a sink, the refs that it needed and did not get. At a source, those that it could not read.
+    pub missing: Vec<Cid>,
 }
 
 impl Report {
     pub(super) fn new(op: Op, advertised: BTreeMap<Name, Cid>, mut changes: Vec<Change>) -> Self {
         changes.sort_by(|a, b| a.name.cmp(&b.name));
-        Self { op, progress: Progress::default(), changes, advertised }
+        Self { op, progress: Progress::default(), changes, advertised, missing: Vec::new() }
     }
 
     /// Whether every name is as it was asked to be.

@@ -10,12 +10,19 @@ super::words! {
         Ancestry = "ancestry",
         /// A Bloom filter keeps blocks that the sink already holds out of the pack.
         Filter = "filter",
+        /// A side that is busy says so. It is listed only for a host that takes a
+        /// [`Keepalive`](crate::Keepalive).
+        Keepalive = "keepalive",
         /// The sink deletes selected names that the source lacks.
         Mirror = "mirror",
         /// The sink may want a path under a root.
         PathWant = "path-want",
         /// A push client may ask for force and mirror.
         PushIntent = "push-intent",
+        /// A lost block stops only the names above it, and a push client may ask for a repair.
+        Repair = "repair",
+        /// A push server says what each name pointed at, and why it stayed.
+        StatusDetail = "status-detail",
     }
 }
 

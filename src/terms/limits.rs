@@ -16,7 +16,7 @@ pub struct Limits {
     /// The bytes of packs that one session receives. The default is no limit.
     pub transfer: u64,
     /// The distinct blocks that those packs hold or link to, each of which costs the session some
-    /// 60 bytes. The default is no limit.
+    /// 60 bytes. The default is 2²⁵.
     pub blocks: usize,
     /// The bytes of blocks on their way to or from the store. The default is 16 MiB.
     ///
@@ -34,7 +34,7 @@ impl Default for Limits {
             items: 1 << 24,
             paths: 4096,
             transfer: u64::MAX,
-            blocks: usize::MAX,
+            blocks: 1 << 25,
             window: 16 << 20,
             read: 512 << 10,
         }

@@ -80,6 +80,7 @@ impl<'a> Reader<'a> {
                 refs: self.key("refs")?.bindings()?,
                 force: self.optional("force", |r| r.list(Self::name))?,
                 mirror: self.optional("mirror", |r| r.list(Self::pattern))?,
+                repair: self.optional("repair", |r| typed(r.d.bool()))?,
             }),
             "want" => Message::Want(Want {
                 mirror: self
@@ -104,7 +105,11 @@ impl<'a> Reader<'a> {
             },
             "done" => Message::Done,
             "ref-status" => Message::RefStatus {
+                old: self.optional("old", |r| r.link().map(Some))?,
                 name: self.key("name")?.name()?,
+                reason: self
+                    .optional("reason", |r| Ok(Some(r.text()?).filter(|text| !text.is_empty())))?
+                    .map(Into::into),
                 status: self.key("status")?.word(Verdict::from_word)?,
             },
             "mirrored" => Message::Mirrored {

@@ -70,9 +70,16 @@ impl Encode for Message {
                 open(e, 1, &[])?;
                 write_list(e.str("refs")?, refs, write_link)
             }
-            Self::RefStatus { name, status } => {
-                open(e, 2, &[])?;
-                e.str("name")?.str(name.as_str())?.str("status")?.str(status.as_str())?.ok()
+            Self::RefStatus { name, status, old, reason } => {
+                open(e, 2, &[old.is_some(), reason.is_some()])?;
+                if let Some(old) = old {
+                    write_link(e.str("old")?, old)?;
+                }
+                e.str("name")?.str(name.as_str())?;
+                if let Some(reason) = reason {
+                    e.str("reason")?.str(reason)?;
+                }
+                e.str("status")?.str(status.as_str())?.ok()
             }
             Self::Mirrored { deleted, kept } => {
                 open(e, 2, &[])?;
@@ -89,11 +96,12 @@ impl Encode for Message {
 
 impl Encode for Refs {
     fn write(&self, e: &mut Writer) -> Written {
-        let Self { refs, force, mirror } = self;
-        open(e, "refs", 1, &[!force.is_empty(), !mirror.is_empty()])?;
+        let Self { refs, force, mirror, repair } = self;
+        open(e, "refs", 1, &[!force.is_empty(), !mirror.is_empty(), *repair])?;
         write_bindings(e.str("refs")?, refs)?;
         write_optional(e, "force", force, write_name)?;
-        write_optional(e, "mirror", mirror, |e, pattern| e.str(pattern.as_str())?.ok())
+        write_optional(e, "mirror", mirror, |e, pattern| e.str(pattern.as_str())?.ok())?;
+        if *repair { e.str("repair")?.bool(true)?.ok() } else { Ok(()) }
     }
 }
 

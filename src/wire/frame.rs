@@ -2,10 +2,13 @@
 
 use bytes::Bytes;
 
-use super::Message;
+use super::{Capability, Hello, Message};
 use crate::error::{Error, Malformed};
 use crate::format::{HashFn, Prefix, Records};
 use crate::terms::Limits;
+
+/// What a busy side writes between two frames or chunks, if [`Capability::Keepalive`] is in effect.
+pub const KEEPALIVE: [u8; 2] = [0x80, 0];
 
 /// What a [`Decoder`] finds.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -19,6 +22,8 @@ pub enum Frame {
 }
 
 /// Decodes what one side of a session writes, from input that is split anywhere.
+///
+/// It skips keepalives if that side's `hello` lists them.
 #[derive(Debug)]
 pub struct Decoder {
     hash: HashFn,
@@ -67,6 +72,11 @@ impl Decoder {
         !self.in_pack() && self.records.is_idle()
     }
 
+    /// Takes a keepalive for a malformed length, since our own `hello` did not list them.
+    pub(crate) fn refuse_keepalives(&mut self) {
+        self.records.prefix.skips_keepalives = false;
+    }
+
     pub(crate) fn in_pack(&self) -> bool {
         self.pack.is_some()
     }
@@ -100,8 +110,18 @@ impl Decoder {
         let (message, items) = Message::decode_counting(&body, self.hash, self.limits.items)?;
         let weight = body.len().max(items.saturating_mul(Self::ITEM_BYTES));
         self.message_bytes = self.message_bytes.saturating_add(weight);
+        match &message {
+            Message::Hello(Hello { caps, .. }) if !self.greeted => {
+                let listed = caps.iter().any(|word| word == Capability::Keepalive.as_str());
+                self.records.prefix.skips_keepalives = listed;
+            }
+            Message::Pack => {
+                let chunks = self.pack.insert(Chunks::default());
+                chunks.prefix.skips_keepalives = self.records.prefix.skips_keepalives;
+            }
+            _ => {}
+        }
         self.greeted = true;
-        self.pack = (message == Message::Pack).then(Chunks::default);
         Ok(Some(message))
     }
 

@@ -49,6 +49,10 @@ pub enum Message {
         name: Name,
         /// The result.
         status: Verdict,
+        /// The name's target before, if the server wanted the name and it had one.
+        old: Option<Cid>,
+        /// Why the name stayed. For a conflict it is `ahead`, `diverged` or `unordered`.
+        reason: Option<String>,
     },
     /// What a push server did with a request to mirror.
     Mirrored {
@@ -89,19 +93,26 @@ impl Message {
     pub(crate) fn needs(&self) -> impl Iterator<Item = Capability> + use<> {
         use Capability::*;
         let needs = match self {
-            Self::Refs(Refs { force, mirror, .. }) => [
+            Self::Refs(Refs { force, mirror, repair, .. }) => [
                 (!force.is_empty() || !mirror.is_empty()).then_some(PushIntent),
                 (!mirror.is_empty()).then_some(Mirror),
+                repair.then_some(Repair),
             ],
             Self::Want(Want { roots, mirror, .. }) => [
                 roots.iter().any(|root| root.path.is_some()).then_some(PathWant),
                 mirror.then_some(Mirror),
+                None,
             ],
-            Self::Filter(_) => [Some(Filter), None],
-            Self::Have { last, .. } => [last.then_some(Ancestry), None],
-            Self::Ack { resolved, .. } => [(!resolved.is_empty()).then_some(PathWant), None],
-            Self::Mirrored { .. } => [Some(PushIntent), None],
-            _ => [None, None],
+            Self::Filter(_) => [Some(Filter), None, None],
+            Self::Have { last, .. } => [last.then_some(Ancestry), None, None],
+            Self::Ack { resolved, .. } => [(!resolved.is_empty()).then_some(PathWant), None, None],
+            Self::RefStatus { status, old, reason, .. } => [
+                (*status == Verdict::Incomplete).then_some(Repair),
+                (old.is_some() || reason.is_some()).then_some(StatusDetail),
+                None,
+            ],
+            Self::Mirrored { .. } => [Some(PushIntent), None, None],
+            _ => [None; 3],
         };
         needs.into_iter().flatten()
     }
@@ -127,6 +138,8 @@ pub struct Refs {
     pub force: Vec<Name>,
     /// The selection that a push client asks to have mirrored.
     pub mirror: Vec<Pattern>,
+    /// Whether a push client asks the server to hash all that these targets reach there.
+    pub repair: bool,
 }
 
 /// The fields of `want`.
@@ -179,5 +192,7 @@ words! {
         Conflict = "conflict",
         /// The server's policy refuses it.
         Denied = "denied",
+        /// The target reaches a block that neither side could supply.
+        Incomplete = "incomplete",
     }
 }

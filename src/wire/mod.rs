@@ -12,7 +12,7 @@ mod output;
 
 pub use bloom::Bloom;
 pub(crate) use encode::{Encode, Have};
-pub use frame::{Decoder, Frame};
+pub use frame::{Decoder, Frame, KEEPALIVE};
 pub use message::{Hello, Message, Op, Refs, Resolved, Verdict, Want, Wanted};
 pub use output::Output;
 

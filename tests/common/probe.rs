@@ -125,6 +125,18 @@ impl Store for Probe {
         self.inner.orphans()
     }
 
+    fn receipt(&self, names: &[Name], keys: &[Multihash]) -> StoreResult<()> {
+        self.inner.receipt(names, keys)
+    }
+
+    fn received(&self, scope: &Selection) -> StoreResult<Vec<Multihash>> {
+        self.inner.received(scope)
+    }
+
+    fn suspects(&self) -> StoreResult<Vec<Name>> {
+        self.inner.suspects()
+    }
+
     fn keys(&self) -> StoreResult<Option<Vec<Multihash>>> {
         self.inner.keys()
     }

@@ -122,7 +122,7 @@ fn a_server_refuses_force_and_deletion_unless_its_policy_allows_them() {
     use Status::*;
     assert_eq!(
         statuses(sync.client.report()),
-        [Unchanged, Updated, Updated, Denied, Denied, Denied, Kept].map(Some)
+        [Unchanged, Created, FastForward, Denied, Denied, Denied, Kept].map(Some)
     );
     assert!(
         pair::run(Session::push(options), &source, permissive(), &sink).client.report().is_ok()
@@ -134,7 +134,8 @@ fn a_server_refuses_force_and_deletion_unless_its_policy_allows_them() {
 fn a_push_that_cannot_succeed_sends_no_pack() {
     let (source, sink) = relations();
     let sync = pair::push(Push::names(select(&["diverged", "ahead"])), &source, &sink);
-    assert_eq!(sync.client.report().status("ahead"), Some(Status::Conflict(Conflict::Unknown)));
+    assert_eq!(sync.client.report().status("ahead"), Some(Status::Conflict(Conflict::Ahead)));
+    assert_eq!(sync.client.report().status("diverged"), Some(Status::Conflict(Conflict::Diverged)));
     assert!(!sync.client.messages().contains(&Message::Pack));
 }
 

@@ -16,17 +16,26 @@ use crate::common::{name, pair};
 pub(crate) struct Script(pub(crate) Vec<u8>);
 
 impl Script {
+    /// Under `repair`, some of what these scripts do would fail a name and not the session.
+    const CAPS: &[Capability] = &[
+        Capability::Ancestry,
+        Capability::Filter,
+        Capability::Mirror,
+        Capability::PathWant,
+        Capability::PushIntent,
+    ];
+
     fn hello(op: Option<Op>, caps: &[Capability]) -> Self {
         let caps = caps.iter().map(Capability::to_string).collect();
         Self::default().send(Message::Hello(Hello { hash: "sha2-256".into(), caps, op }))
     }
 
     pub(crate) fn client(op: &str) -> Self {
-        Self::hello(Op::from_word(op), Capability::ALL)
+        Self::hello(Op::from_word(op), Self::CAPS)
     }
 
     pub(crate) fn server() -> Self {
-        Self::hello(None, Capability::ALL)
+        Self::hello(None, Self::CAPS)
     }
 
     pub(crate) fn send(self, message: Message) -> Self {
@@ -173,7 +182,8 @@ fn a_source_that_lacks_a_block_is_reported_as_the_cause() {
         list(&store, &[leaf(&store, "kept"), leaf(&MemoryStore::new(), "lost")]),
     );
     let sink = MemoryStore::new();
-    let sync = pair::pull(Pull::all(), &store, &sink);
+    let config = crate::common::with_caps(Script::CAPS.iter().copied().collect());
+    let sync = pair::pull(Pull::all().config(config), &store, &sink);
     assert!(matches!(sync.client.error(), Error::Peer { code: Code::NotFound, .. }));
     assert_eq!((sink.len(), sink.names().unwrap()), (2, vec![]));
 }

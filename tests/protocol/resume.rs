@@ -128,8 +128,8 @@ fn repair_fetches_only_what_is_damaged_or_absent() {
     let sink = Probe::new(&source.fork());
     sink.damage(&tree.level(0)[0]);
     sink.damage(&tree.level(1)[0]);
-    sink.inner.discard(&[*tree.level(0)[24].hash()]).unwrap();
     assert_eq!(pair::pull(Pull::all(), &source, &sink).client.report().progress.blocks, 0);
+    sink.inner.discard(&[*tree.level(0)[24].hash()]).unwrap();
 
     let sync = pair::pull(Pull::all().repair(true), &source, &sink);
     assert_eq!(sync.client.report().progress.blocks, 3);

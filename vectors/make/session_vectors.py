@@ -145,7 +145,7 @@ def pushes():
     add("push-forward", "10.1 11.2", "A fast-forward, and a name that is there already.", side({"main": R3, "x": A}),
         side({"main": R1, "x": A}, moves={"main": R3}, statuses={"main": "ok", "x": "ok"}))
     add("push-resume", "8.6 13.4", "The server's filter keeps its orphans out of the pack.",
-        side({"main": R1}), binds(to={"main": R1}, orphans=[R1, TREE, A]))
+        side({"main": R1}), binds(to={"main": R1}, orphans=[R1, TREE, A], cut_push=["main"]))
     add("push-conflict-and-new", "6.3 11.5 13.3", "A new name keeps a conflict from being refused early.",
         side({"main": R2, "new": B}), side({"main": FORK}, moves={"new": B}, statuses={"main": "conflict", "new": "ok"}))
     add("push-force-refused-forward", "11.2 11.3", "A refused force does not stop a fast-forward.",

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use dagsync::error::NotFound;
+use dagsync::error::{Limit, NotFound};
 use dagsync::net::{self, Connection, Timeouts};
 use dagsync::wire::Op;
 use dagsync::{Error, HashFn, Policy, Report, Session, Stage, Store, blocking};
@@ -119,7 +119,9 @@ fn connect(address: &str, timeout: Option<Duration>) -> io::Result<TcpStream> {
 
 /// Whoever can open a store can do anything to it, so the policy allows all.
 fn serve_locally(location: &Location, access: Access, socket: UnixStream) -> Result<Far, Failure> {
-    let session = Session::serve(Policy::default().push(true).force(true).delete(true));
+    let mut policy = Policy::default().push(true).force(true).delete(true);
+    policy.config.limits.blocks = usize::MAX;
+    let session = Session::serve(policy);
     Ok(Far::Thread(match access {
         Access::Read => {
             let store = location.open()?;
@@ -176,6 +178,9 @@ impl Far {
                 failure.about("in this store").hint("`dagsync pull REMOTE --repair` mends it")
             }
             Error::NotFound(_) if access != Access::Read => failure.about("in this store"),
+            Error::Limit { limit: Limit::Blocks, .. } => {
+                failure.about(remote).hint("raise --max-blocks if you trust the remote")
+            }
             Error::Cut { stage: Stage::Handshake, .. } => {
                 failure.about(remote).hint("check that a dagsync server is running there")
             }

@@ -5,54 +5,81 @@ use alloc::{collections::BTreeMap, vec::Vec};
 use cid::Cid;
 
 use super::negotiate::Terms;
-use crate::dag::{Dag, Effort, Intake, Node, Search};
+use crate::dag::{BlockSet, Dag, Effort, Intake, Node, Search};
 use crate::error::Error;
 use crate::format::Name;
 
-/// Lets through only blocks that this session received or that an exposed name reaches.
-pub(super) struct Gate(Search);
+/// Lets through only what this push delivered, what cut pushes to exposed names delivered, and what
+/// exposed names reach.
+pub(super) struct Gate<'a> {
+    delivered: &'a BlockSet,
+    terms: &'a Terms,
+    exposed: &'a BTreeMap<Name, Cid>,
+    /// Started when first needed. Nearly all that a push links to lies under the closure's anchors.
+    search: Option<Search>,
+}
 
-impl Gate {
-    pub(super) fn new(dag: &mut Dag, terms: &Terms, exposed: &BTreeMap<Name, Cid>) -> Self {
-        let mut search = Search::default();
-        search.add_roots(terms.ancestors.iter().chain(&terms.targets).copied());
-        search.add_roots(dag.graph.known(exposed.values()));
-        Self(search)
+impl<'a> Gate<'a> {
+    pub(super) fn new(
+        delivered: &'a BlockSet,
+        terms: &'a Terms,
+        exposed: &'a BTreeMap<Name, Cid>,
+    ) -> Self {
+        Self { delivered, terms, exposed, search: None }
     }
 
-    /// Takes the hidden nodes out of the boundary and returns them, to be asked for as if absent.
+    /// Takes the absent and hidden nodes out of the boundary and returns them, as if all were absent.
     pub(super) async fn screen(
         &mut self,
         dag: &mut Dag,
         intake: &mut Intake,
     ) -> Result<Vec<Node>, Error> {
-        let (mut hidden, mut passed) = (Vec::new(), Vec::new());
+        let (mut barred, mut passed) = (Vec::new(), Vec::new());
         loop {
             let level = intake.closure.take_level();
             if level.is_empty() {
                 break;
             }
-            let (mut twins, sought): (Vec<_>, Vec<_>) =
-                level.into_iter().partition(|&node| intake.received.contains(node));
-            self.0.find(dag, &sought, &intake.closure.boundary, Effort::Exhaustive).await?;
-            for node in sought {
-                match self.0.reached() {
-                    reached if reached.contains(node) => passed.push(node),
-                    reached if reached.contains_block(node) => twins.push(node),
-                    _ => hidden.push(node),
+            // A search for an absent block would read all that is exposed.
+            let (present, absent) = dag.has(&level).await?;
+            barred.extend(absent);
+            let (mut known, sought): (Vec<_>, Vec<_>) = (present.into_iter())
+                .partition(|&node| intake.received.contains(node) || self.delivered.contains(node));
+            let (anchored, sought) = intake.closure.split_anchored(dag, sought).await?;
+            passed.extend(anchored);
+            if !sought.is_empty() {
+                let search = self.search(dag);
+                search.find(dag, &sought, &intake.closure.boundary, Effort::Exhaustive).await?;
+                for node in sought {
+                    match search.reached() {
+                        reached if reached.contains(node) => passed.push(node),
+                        reached if reached.contains_block(node) => known.push(node),
+                        _ => barred.push(node),
+                    }
                 }
             }
-            // The client knows the bytes of a twin, but that gives it no right to their children.
+
+            // The client knows these bytes, but that gives it no right to what they link to.
+            passed.extend(known.extract_if(.., |node| node.leaf));
             let mut fault = None;
-            dag.expand(&twins, |_, node, block| match block.map(|block| block.children) {
-                None => passed.push(node),
+            dag.expand(&known, |_, node, block| match block.map(|block| block.children) {
+                None => barred.push(node),
                 Some(Ok(children)) => intake.closure.settle(node, children),
                 Some(Err(error)) => _ = fault.get_or_insert(*error),
             })
             .await?;
             fault.map_or(Ok(()), Err)?;
         }
-        passed.into_iter().for_each(|node| intake.closure.boundary.relist(node));
-        Ok(hidden)
+        intake.closure.retry(&passed);
+        Ok(barred)
+    }
+
+    fn search(&mut self, dag: &mut Dag) -> &mut Search {
+        self.search.get_or_insert_with(|| {
+            let mut search = Search::default();
+            search.add_roots(self.terms.ancestors.iter().chain(&self.terms.targets).copied());
+            search.add_roots(dag.graph.known(self.exposed.values()));
+            search
+        })
     }
 }

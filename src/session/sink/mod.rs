@@ -15,7 +15,7 @@ pub(super) use pull::{probe, pull};
 pub(super) use serve::serve;
 
 use super::peer::{Peer, out_of_turn};
-use crate::dag::{self, Change, Conflict, Dag, Status};
+use crate::dag::{self, Change, Dag, Status};
 use crate::error::{Error, Violation};
 use crate::format::{Name, Selection};
 use crate::machine::Stage;
@@ -33,30 +33,37 @@ pub(super) async fn recv_refs(peer: &mut Peer, op: Op) -> Result<Refs, Error> {
             Violation::Contradiction("only a push client may ask for force or mirror").into()
         );
     }
+    if op == Op::Pull && refs.repair {
+        return Err(Violation::Contradiction("only a push client may ask for a repair").into());
+    }
     if !refs.force.iter().all(|name| refs.refs.contains_key(name)) {
         return Err(Violation::Contradiction("it forces a name that it does not advertise").into());
     }
     Ok(refs)
 }
 
-/// Carries out `plan`, from `want` to the last binding.
-async fn run(peer: &mut Peer, dag: &mut Dag, mut plan: Plan) -> Result<Vec<Change>, Error> {
-    let negotiated = negotiate::negotiate(peer, dag, &mut plan).await?;
-    let proof = match &negotiated {
-        Negotiated::Pack(terms) => Some(receive::receive(peer, dag, &plan, terms).await?),
+/// Carries out `plan`, from `want` to the last binding. Also returns the refs that never came.
+async fn run(
+    peer: &mut Peer,
+    dag: &mut Dag,
+    mut plan: Plan,
+) -> Result<(Vec<Change>, Vec<Cid>), Error> {
+    let received = match negotiate::negotiate(peer, dag, &mut plan).await? {
+        Negotiated::Pack(terms) => Some(receive::receive(peer, dag, &plan, &terms).await?),
         Negotiated::Refused => None,
     };
     peer.send(&Message::Done);
+    let has_news = plan.mirror || !plan.updates.is_empty() || !plan.settled.is_empty();
+    if !(plan.is_push && has_news) {
+        peer.hush();
+    }
 
     peer.port.enter(Stage::Binding);
     // The store is about to need memory for each name.
     drop(plan.local);
-    let moves = match proof {
-        Some(proof) => dag::bind(dag, plan.updates, &proof).await?,
-        None => Vec::from_iter(plan.updates.into_iter().map(|update| {
-            let status = update.off_course(Conflict::Unknown);
-            update.into_change(status)
-        })),
+    let (moves, missing) = match received {
+        Some((proof, missing)) => (dag::bind(dag, plan.updates, &proof).await?, missing),
+        None => (dag::refuse(dag, plan.updates).await?, Vec::new()),
     };
     let mut changes = dag::join(plan.settled, moves);
     if plan.may_delete && changes.iter().all(|change| change.status.is_ok()) {
@@ -64,7 +71,7 @@ async fn run(peer: &mut Peer, dag: &mut Dag, mut plan: Plan) -> Result<Vec<Chang
     } else {
         changes.extend(deletions(plan.doomed, Status::Kept));
     }
-    Ok(changes)
+    Ok((changes, missing))
 }
 
 /// The names of a sink that a mirror of `select` deletes.

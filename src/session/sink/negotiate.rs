@@ -6,14 +6,14 @@ use cid::Cid;
 use hashbrown::{HashMap, HashSet};
 
 use super::plan::{MAX_HAVES, Plan};
-use crate::dag::{Dag, Force, Graph, Node, without_repeats};
+use crate::dag::{Dag, Force, Graph, Node, Update, without_repeats};
 use crate::error::{Corrupt, Error, Violation};
-use crate::format::{HashFn, Path, Resolver, Step};
+use crate::format::{HashFn, Multihash, Path, Resolver, Step};
 use crate::machine::Stage;
 use crate::session::Filter;
 use crate::session::peer::{Peer, out_of_turn};
 use crate::store::request;
-use crate::wire::{Bloom, Capability, Have, Message, Resolved};
+use crate::wire::{Bloom, Capability, Have, Message, Resolved, Want};
 
 pub(super) enum Negotiated {
     Pack(Terms),
@@ -49,9 +49,7 @@ pub(super) async fn negotiate(
 
     peer.port.enter(Stage::Negotiating);
     peer.send(&want);
-    let paths = want.roots.into_iter().enumerate();
-    let paths: Vec<_> = paths.filter_map(|(place, w)| Some((place, w.root, w.path?))).collect();
-    drop(want.names);
+    let paths = paths_of(want);
     filter.into_iter().for_each(|filter| peer.send(&Message::Filter(filter)));
     let (acked, resolved) = offer(peer, &haves, false).await?;
     accept_paths(&mut dag.graph, plan, &paths, &resolved, &mut roots)?;
@@ -65,11 +63,10 @@ pub(super) async fn negotiate(
     }
 
     let acked: HashSet<_> = acked.iter().collect();
-    let hopeless = |old: Option<Cid>, force| {
-        force != Force::Granted && old.is_some_and(|old| !acked.contains(&old))
+    let hopeless = |Update { old, new, force, .. }: &Update| {
+        *force != Force::Granted && old.is_some_and(|old| old != *new && !acked.contains(&old))
     };
-    if plan.may_refuse_early && plan.updates.iter().all(|update| hopeless(update.old, update.force))
-    {
+    if plan.is_push && plan.updates.iter().all(hopeless) {
         return Ok(Negotiated::Refused);
     }
     let unacked = dag.graph.known(haves.iter().filter(|have| !acked.contains(have)));
@@ -88,9 +85,44 @@ async fn build_filter(dag: &Dag, choice: &Filter) -> Result<Option<Bloom>, Error
         Filter::None => return Ok(None),
         Filter::Custom(filter) => return Ok(Some(filter.clone())),
     };
+    Ok(filter_of(&keys))
+}
+
+pub(super) fn filter_of(keys: &[Multihash]) -> Option<Bloom> {
     let mut filter = Bloom::with_capacity(keys.len());
     keys.iter().for_each(|key| filter.insert(key.digest()));
-    Ok((!keys.is_empty()).then_some(filter))
+    (!keys.is_empty()).then_some(filter)
+}
+
+/// Negotiates so that the pack holds no block, and fills in where the paths of `plan` lead.
+///
+/// Returns the roots of that pack, and those of `haves` that the source holds.
+pub(super) async fn negotiate_nothing(
+    peer: &mut Peer,
+    dag: &mut Dag,
+    plan: &mut Plan,
+    mut haves: Vec<Cid>,
+) -> Result<(Vec<Node>, Vec<Cid>), Error> {
+    plan.roots.retain(|wanted| wanted.path.is_some());
+    let want = Want { roots: without_repeats(plan.roots.drain(..)), ..Want::default() };
+    let mut roots = dag.graph.nodes(want.roots.iter().map(|wanted| &wanted.root))?;
+    peer.port.enter(Stage::Negotiating);
+    peer.send(&want);
+    // Only a wanted path is resolved. To be sent nothing under it, we claim to hold it all.
+    haves.extend(want.roots.iter().map(|wanted| wanted.root));
+    if !roots.is_empty() && peer.can(Capability::Filter) {
+        peer.send(&Message::Filter(Bloom::new(8, 1, [u8::MAX].into())?));
+    }
+    let last = peer.can(Capability::Ancestry);
+    let (acked, resolved) = offer(peer, &without_repeats(haves), last).await?;
+    accept_paths(&mut dag.graph, plan, &paths_of(want), &resolved, &mut roots)?;
+    Ok((without_repeats(roots), acked))
+}
+
+/// The paths in `want`, each with its place and its root.
+fn paths_of(want: Want) -> Vec<(usize, Cid, Path)> {
+    let roots = want.roots.into_iter().enumerate();
+    roots.filter_map(|(place, wanted)| Some((place, wanted.root, wanted.path?))).collect()
 }
 
 /// One round of `have` and `ack`.
@@ -113,11 +145,7 @@ async fn offer(
 }
 
 /// A round in which no path is to be resolved.
-pub(super) async fn offer_alone(
-    peer: &mut Peer,
-    haves: &[Cid],
-    last: bool,
-) -> Result<Vec<Cid>, Error> {
+async fn offer_alone(peer: &mut Peer, haves: &[Cid], last: bool) -> Result<Vec<Cid>, Error> {
     let (acked, resolved) = offer(peer, haves, last).await?;
     if resolved.is_empty() { Ok(acked) } else { Err(MISCOUNTED.into()) }
 }

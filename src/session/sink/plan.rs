@@ -5,7 +5,7 @@ use alloc::{collections::BTreeMap, vec::Vec};
 use cid::Cid;
 use hashbrown::HashSet;
 
-use crate::dag::{Change, Force, Status, Update, without_repeats};
+use crate::dag::{BlockSet, Change, Force, Status, Update, without_repeats};
 use crate::format::{Name, Path};
 use crate::session::Filter;
 use crate::wire::{Want, Wanted};
@@ -14,7 +14,7 @@ use crate::wire::{Want, Wanted};
 pub(super) const MAX_HAVES: usize = 256;
 
 #[derive(Default)]
-pub(super) struct Plan {
+pub(in crate::session) struct Plan {
     /// The root of each update.
     pub(super) roots: Vec<Wanted>,
     /// The updates, by place, that adopt an advertised binding.
@@ -32,27 +32,21 @@ pub(super) struct Plan {
     pub(super) doomed: Vec<(Name, Cid)>,
     pub(super) may_delete: bool,
     pub(super) filter: Filter,
-    pub(super) trust: Trust,
-    /// Whether the source is a push client, which acks every root that it holds.
-    pub(super) may_refuse_early: bool,
-}
-
-/// Which of its own blocks a sink counts as present.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) enum Trust {
-    #[default]
-    All,
-    /// Only those that the names in `local` reach: a link to any other would publish it.
-    Exposed,
-    /// Only those that it has just hashed.
-    Verified,
+    /// Whether to count as present only the blocks that it has just hashed.
+    pub(super) repair: bool,
+    /// Names that may have lost a block, and so are checked even if they do not move.
+    pub(super) suspects: HashSet<Name>,
+    /// In a push, what earlier cut pushes delivered. It may link to little else: see `Gate`.
+    pub(super) delivered: Option<BlockSet>,
+    /// Whether the source is a push client, which acks every root that it holds and awaits reports.
+    pub(super) is_push: bool,
 }
 
 impl Plan {
     /// Adopts an advertised binding.
     pub(super) fn adopt(&mut self, name: &Name, new: Cid, force: Force) {
         let update = Update { name: name.clone(), old: self.local.get(name).copied(), new, force };
-        if update.old == Some(new) && self.trust != Trust::Verified {
+        if update.old == Some(new) && !self.repair && !self.suspects.contains(name) {
             return self.settled.push(update.into_change(Status::Unchanged));
         }
         self.adopted.push(self.updates.len());

@@ -5,15 +5,14 @@ use alloc::{collections::BTreeMap, collections::BTreeSet, vec::Vec};
 use cid::Cid;
 use hashbrown::HashSet;
 
-use super::plan::{Plan, Trust};
+use super::plan::Plan;
 use super::{doomed, negotiate, preview_deletions, receive, recv_refs};
-use crate::dag::{self, Change, Conflict, Dag, Status, Update, without_repeats};
+use crate::dag::{self, Change, Conflict, Dag, Status, without_repeats};
 use crate::error::{Denied, Error};
 use crate::format::Name;
-use crate::machine::Stage;
 use crate::session::peer::Peer;
 use crate::session::{Mirror, Pull, Report};
-use crate::wire::{Capability, Message, Op, Want, Wanted};
+use crate::wire::{Capability, Message, Op, Wanted};
 
 pub(in crate::session) async fn pull(peer: &mut Peer, options: Pull) -> Result<Report, Error> {
     peer.connect(Op::Pull).await?;
@@ -29,23 +28,24 @@ pub(in crate::session) async fn pull(peer: &mut Peer, options: Pull) -> Result<R
     let advertised = recv_refs(peer, Op::Pull).await?.refs;
 
     let dry_run = options.dry_run;
-    let plan = plan(options, &advertised, local)?;
-    let changes = match dry_run {
-        true => preview(peer, &mut dag, plan).await?,
+    let suspects = if dry_run { HashSet::new() } else { dag.suspects().await };
+    let plan = plan(options, &advertised, local, suspects)?;
+    let (changes, missing) = match dry_run {
+        true => (preview(peer, &mut dag, plan).await?, Vec::new()),
         false => super::run(peer, &mut dag, plan).await?,
     };
-    Ok(Report::new(Op::Pull, advertised, changes))
+    Ok(Report { missing, ..Report::new(Op::Pull, advertised, changes) })
 }
 
 fn plan(
     options: Pull,
     advertised: &BTreeMap<Name, Cid>,
     local: BTreeMap<Name, Cid>,
+    suspects: HashSet<Name>,
 ) -> Result<Plan, Error> {
     let Pull { select, fetch, force, mirror, filter, repair, .. } = options;
     mirror.check(&select, advertised)?;
-    let trust = if repair { Trust::Verified } else { Trust::All };
-    let mut plan = Plan { local, filter, trust, may_delete: true, ..Plan::default() };
+    let mut plan = Plan { local, filter, repair, suspects, may_delete: true, ..Plan::default() };
 
     for (name, &target) in advertised.iter().filter(|(name, _)| select.matches(name)) {
         plan.adopt(name, target, force.matches(name).into());
@@ -70,17 +70,10 @@ fn plan(
 }
 
 /// Judges each move as far as that is possible without its blocks.
-async fn preview(peer: &mut Peer, dag: &mut Dag, plan: Plan) -> Result<Vec<Change>, Error> {
-    let Plan { mut updates, paths, settled: mut changes, doomed, .. } = plan;
-    // Where a path leads is known only to a source that is about to send it.
-    for (place, _) in paths.into_iter().rev() {
-        let Update { name, old, .. } = updates.remove(place);
-        let status = if old.is_some() { Status::Updated } else { Status::Created };
-        changes.push(Change { name, old, new: None, status });
-    }
-
-    let olds = without_repeats(updates.iter().filter_map(|update| update.old));
-    let shared: HashSet<_> = probe(peer, dag, &olds).await?.into_iter().collect();
+async fn preview(peer: &mut Peer, dag: &mut Dag, mut plan: Plan) -> Result<Vec<Change>, Error> {
+    let olds = without_repeats(plan.updates.iter().filter_map(|update| update.old));
+    let shared: HashSet<_> = probe(peer, dag, &mut plan, olds.clone()).await?.into_iter().collect();
+    let Plan { updates, settled: mut changes, doomed, .. } = plan;
     let news = dag.graph.nodes(updates.iter().map(|update| &update.new))?;
     let unseen: HashSet<_> = dag.graph.cids(&dag.has(&news).await?.1).into_iter().collect();
     let olds = dag.graph.known(&olds);
@@ -108,17 +101,16 @@ async fn preview(peer: &mut Peer, dag: &mut Dag, plan: Plan) -> Result<Vec<Chang
     Ok(changes)
 }
 
-/// Finishes the session wanting nothing, and returns those of `haves` that the source holds.
+/// Finishes the session with no block moved, and returns those of `haves` that the source holds.
 pub(in crate::session) async fn probe(
     peer: &mut Peer,
     dag: &mut Dag,
-    haves: &[Cid],
+    plan: &mut Plan,
+    haves: Vec<Cid>,
 ) -> Result<Vec<Cid>, Error> {
-    peer.port.enter(Stage::Negotiating);
-    peer.send(&Message::Want(Want::default()));
-    let last = peer.can(Capability::Ancestry);
-    let acked = negotiate::offer_alone(peer, haves, last).await?;
-    receive::receive_nothing(peer, dag).await?;
+    let (roots, acked) = negotiate::negotiate_nothing(peer, dag, plan, haves).await?;
+    receive::receive_nothing(peer, dag, &roots).await?;
     peer.send(&Message::Done);
+    peer.hush();
     Ok(acked)
 }

@@ -1,104 +1,119 @@
-//! A sink from the first `pack` until nothing is missing.
+//! A sink from the first `pack` until nothing more can be had.
 
 use alloc::vec::Vec;
 
+use cid::Cid;
+
 use super::gate::Gate;
 use super::negotiate::Terms;
-use super::plan::{Plan, Trust};
-use crate::dag::{Closure, Dag, Intake, Node, Proof};
+use super::plan::Plan;
+use crate::dag::{BlockSet, Closure, Dag, Intake, Node, Proof, without_repeats};
 use crate::error::Error;
 use crate::machine::Stage;
 use crate::pack::Unpacker;
 use crate::session::peer::{Peer, out_of_turn};
 use crate::store::request;
-use crate::wire::Message;
+use crate::wire::{Capability, Message};
 
-/// Returns once the closures of the wanted roots are stored.
+/// Returns which of the wanted roots are complete, and the refs that the others lack.
 pub(super) async fn receive(
     peer: &mut Peer,
     dag: &mut Dag,
     plan: &Plan,
     terms: &Terms,
-) -> Result<Proof, Error> {
-    let mut receiver = Receiver::new(peer, dag, plan.trust == Trust::Verified);
+) -> Result<(Proof, Vec<Cid>), Error> {
+    let goes_on = peer.can(Capability::Repair);
+    let mut receiver = Receiver::new(peer, dag, plan.repair);
+    receiver.intake.spoiled = goes_on.then(BlockSet::default);
     if !plan.updates.is_empty() {
-        let names = plan.updates.iter().map(|update| update.name.clone()).collect();
+        let names: Vec<_> = plan.updates.iter().map(|update| update.name.clone()).collect();
+        receiver.intake.receipt_for = plan.delivered.is_some().then(|| names[..].into());
         receiver.dag.port.ask(request::Intend { names }).await?;
     }
     receiver.dag.lineage.listening = plan.updates.iter().any(|update| update.old.is_some());
+    receiver.intake.closure.anchor(receiver.dag, &terms.targets, &terms.ancestors).await?;
 
-    let mut check = match plan.trust {
-        Trust::All => Check::Ordinary,
-        Trust::Exposed => Check::Gated(Gate::new(receiver.dag, terms, &plan.local)),
-        Trust::Verified => Check::Deep(Closure::deep()),
+    let mut check = Check {
+        gate: plan.delivered.as_ref().map(|delivered| Gate::new(delivered, terms, &plan.local)),
+        deep: plan.repair.then(Closure::deep),
     };
-    if plan.trust != Trust::Verified {
-        receiver.intake.closure.anchor(receiver.dag, &terms.targets, &terms.ancestors).await?;
-    }
-
-    let (mut roots, mut repair) = (terms.roots.clone(), false);
+    receiver.pack(&terms.roots).await?;
+    let mut arrived = terms.roots.clone();
     loop {
-        receiver.pack(&roots).await?;
-        if repair {
-            receiver.delivered(&roots)?;
-        }
         receiver.peer.port.enter(Stage::Checking);
-        let absent = check.absent(receiver.dag, &mut receiver.intake, &roots).await?;
+        let absent = check.absent(receiver.dag, &mut receiver.intake, &arrived).await?;
         if absent.is_empty() {
-            return check.closure(&mut receiver.intake).require(receiver.dag, &terms.roots).await;
+            break;
         }
         let missing = receiver.dag.graph.sorted_cids(&absent);
-        (roots, repair) = (receiver.dag.graph.nodes(&missing)?, true);
+        let asked = receiver.dag.graph.nodes(&missing)?;
         receiver.peer.send(&Message::Missing(missing));
         receiver.peer.port.count(|progress| progress.repair_rounds += 1);
+        receiver.pack(&asked).await?;
+
+        let withheld: Vec<_>;
+        (arrived, withheld) =
+            asked.into_iter().partition(|&node| receiver.intake.received.contains(node));
+        if !withheld.is_empty() && !goes_on {
+            return Err(Error::Incomplete { missing: receiver.dag.graph.cids(&withheld) });
+        }
     }
+    let Receiver { dag, mut intake, .. } = receiver;
+    let (proof, gaps) = check.closure(&mut intake).prove(dag, &terms.roots).await?;
+    Ok((proof, dag.graph.sorted_cids(&gaps.into_absent()?)))
 }
 
-/// Takes the pack that follows an empty `want`, and stores nothing.
-pub(super) async fn receive_nothing(peer: &mut Peer, dag: &mut Dag) -> Result<(), Error> {
+/// Takes a pack of `roots` that may hold no section.
+pub(super) async fn receive_nothing(
+    peer: &mut Peer,
+    dag: &mut Dag,
+    roots: &[Node],
+) -> Result<(), Error> {
     Receiver { unpacker: Unpacker::for_nothing(), ..Receiver::new(peer, dag, false) }
-        .pack(&[])
+        .pack(roots)
         .await
 }
 
 /// How a sink finds what it still lacks.
-enum Check {
-    Ordinary,
-    Gated(Gate),
-    Deep(Closure),
+struct Check<'a> {
+    /// In a push.
+    gate: Option<Gate<'a>>,
+    /// In a repair, the walk that hashes every block.
+    deep: Option<Closure>,
 }
 
-impl Check {
+impl Check<'_> {
     fn closure<'a>(&'a mut self, intake: &'a mut Intake) -> &'a mut Closure {
-        match self {
-            Self::Deep(closure) => closure,
-            _ => &mut intake.closure,
-        }
+        self.deep.as_mut().unwrap_or(&mut intake.closure)
     }
 
+    /// The nodes to ask for, now that `roots` have had their pack. None is ever asked for twice.
     async fn absent(
         &mut self,
         dag: &mut Dag,
         intake: &mut Intake,
         roots: &[Node],
     ) -> Result<Vec<Node>, Error> {
-        self.closure(intake).retry(roots);
-        let mut absent = match self {
-            Self::Gated(gate) => gate.screen(dag, intake).await?,
-            _ => Vec::new(),
+        intake.closure.retry(roots);
+        self.deep.iter_mut().for_each(|deep| deep.retry(roots));
+        let mut absent = match &mut self.gate {
+            Some(gate) => gate.screen(dag, intake).await?,
+            None => Vec::new(),
         };
+        self.closure(intake).withhold(&absent);
         let gaps = self.closure(intake).walk(dag, &[]).await?.into_absent()?;
 
+        // What a repair finds absent may lie under a mark, which must go as well.
+        let mut suspect = if self.deep.is_some() { gaps.clone() } else { Vec::new() };
+        absent.extend(gaps);
         // The source will not send a block twice, so one that the store has lost is past mending.
-        if let Some(&lost) = gaps.iter().find(|&&node| intake.received.contains(node)) {
+        if let Some(&lost) = absent.iter().find(|&&node| intake.received.contains(node)) {
             dag.discard(&[lost]).await?;
             return Err(Error::Damaged(dag.graph.cid(lost)));
         }
-        let deep = matches!(self, Self::Deep(_));
-        let suspect: Vec<_> =
-            gaps.iter().copied().filter(|&node| deep || dag.damaged.contains(node)).collect();
-        dag.discard(&suspect).await?;
-        absent.extend(gaps);
+        suspect.extend(absent.iter().filter(|&&node| dag.damaged.contains(node)));
+        dag.discard(&without_repeats(suspect)).await?;
+        absent.retain(|&node| !intake.spoiled.as_ref().is_some_and(|set| set.contains(node)));
         Ok(absent)
     }
 }
@@ -123,14 +138,5 @@ impl<'a> Receiver<'a> {
             other => return Err(out_of_turn("pack", &other)),
         }
         self.unpacker.read(self.dag, &mut self.peer.decoder, &mut self.intake, roots).await
-    }
-
-    fn delivered(&self, asked: &[Node]) -> Result<(), Error> {
-        let withheld: Vec<_> =
-            asked.iter().copied().filter(|&node| !self.intake.received.contains(node)).collect();
-        match withheld.is_empty() {
-            true => Ok(()),
-            false => Err(Error::Incomplete { missing: self.dag.graph.cids(&withheld) }),
-        }
     }
 }

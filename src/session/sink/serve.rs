@@ -4,29 +4,26 @@ use alloc::vec::Vec;
 
 use hashbrown::HashSet;
 
-use super::plan::{Plan, Trust};
+use super::negotiate::filter_of;
+use super::plan::Plan;
 use super::{doomed, recv_refs};
-use crate::dag::{Change, Force, Status};
+use crate::dag::{BlockSet, Change, Dag, Force, Status};
 use crate::error::Error;
 use crate::format::Selection;
 use crate::session::peer::Peer;
 use crate::session::{Filter, Policy, Report};
-use crate::wire::{Message, Op, Refs};
+use crate::store::request;
+use crate::wire::{Capability, Message, Op, Refs};
 
 /// Serves a push.
 pub(in crate::session) async fn serve(peer: &mut Peer, policy: Policy) -> Result<Report, Error> {
-    let Refs { refs: advertised, force, mirror } = recv_refs(peer, Op::Push).await?;
+    let Refs { refs: advertised, force, mirror, repair } = recv_refs(peer, Op::Push).await?;
     let mut dag = peer.begin().await?;
     let mut local = dag.port.names().await?;
     local.retain(|name, _| policy.expose.matches(name));
 
-    let (trust, filter) = match policy.expose.is_all() {
-        true => (Trust::All, policy.filter),
-        false => (Trust::Exposed, Filter::None),
-    };
-    let may_delete = policy.delete;
-    let mut plan =
-        Plan { local, trust, filter, may_delete, may_refuse_early: true, ..Plan::default() };
+    let (may_delete, suspects) = (policy.delete, dag.suspects().await);
+    let mut plan = Plan { local, repair, suspects, may_delete, is_push: true, ..Plan::default() };
     let forced: HashSet<_> = force.iter().collect();
     for (name, &target) in &advertised {
         if !policy.expose.matches(name) {
@@ -47,18 +44,54 @@ pub(in crate::session) async fn serve(peer: &mut Peer, policy: Policy) -> Result
     plan.doomed =
         doomed(&plan.local, &Selection::from_iter(mirror), |name| advertised.contains_key(name));
 
-    let changes = super::run(peer, &mut dag, plan).await?;
-    let report = Report::new(Op::Push, advertised, changes);
+    resume(&mut dag, &mut plan, policy).await?;
+
+    let wanted: HashSet<_> = match peer.can(Capability::StatusDetail) {
+        true => plan.updates.iter().map(|update| update.name.clone()).collect(),
+        false => HashSet::new(),
+    };
+    let (changes, missing) = super::run(peer, &mut dag, plan).await?;
+    let report = Report { missing, ..Report::new(Op::Push, advertised, changes) };
     let (mut deleted, mut kept) = (Vec::new(), Vec::new());
-    for Change { name, status, .. } in &report.changes {
+    for Change { name, old, status, .. } in &report.changes {
         match status {
             Status::Deleted => deleted.push(name.clone()),
             Status::Kept => kept.push(name.clone()),
-            _ => peer.send(&Message::RefStatus { name: name.clone(), status: status.verdict() }),
+            _ => {
+                let detailed = wanted.contains(name);
+                let reason = match status {
+                    Status::Conflict(conflict) if detailed => conflict.reason().map(Into::into),
+                    _ => None,
+                };
+                let (name, old) = (name.clone(), old.filter(|_| detailed));
+                peer.send(&Message::RefStatus { name, status: status.verdict(), old, reason });
+            }
         }
     }
     if mirroring {
         peer.send(&Message::Mirrored { deleted, kept });
     }
     Ok(report)
+}
+
+/// Adds to `plan` what cut pushes to exposed names delivered, and the filter that says so.
+async fn resume(dag: &mut Dag, plan: &mut Plan, policy: Policy) -> Result<(), Error> {
+    let Policy { expose, filter, .. } = policy;
+    let keys = match plan.updates.is_empty() {
+        true => Vec::new(),
+        // It is a hint, and a host may not know the request.
+        false => {
+            dag.port.request(request::Received { scope: expose.clone() }).await.unwrap_or_default()
+        }
+    };
+    let delivered = plan.delivered.insert(BlockSet::default());
+    for key in &keys {
+        delivered.insert(dag.graph.raw(key)?);
+    }
+    plan.filter = match filter {
+        Filter::All | Filter::Custom(_) if expose.is_all() => filter,
+        Filter::None => Filter::None,
+        _ => filter_of(&keys).map_or(Filter::None, Filter::Custom),
+    };
+    Ok(())
 }

@@ -3,9 +3,10 @@
 use alloc::{collections::BTreeMap, vec::Vec};
 
 use cid::Cid;
+use hashbrown::HashSet;
 
 use crate::dag::{Boundary, Dag, Effort, Node, Search};
-use crate::error::{Error, NotFound};
+use crate::error::Error;
 use crate::format::Name;
 
 pub(super) struct Exposure<'a> {
@@ -24,21 +25,26 @@ impl<'a> Exposure<'a> {
         self.advertised.get(name) == Some(cid)
     }
 
-    /// Fails unless all of `cids` are served. An absent ref and a hidden one fail alike.
-    pub(super) async fn require<'c>(
+    /// Those of `nodes` that are not served. An absent ref and a hidden one are alike.
+    pub(super) async fn refused(
         &mut self,
         dag: &mut Dag,
-        cids: impl IntoIterator<Item = &'c Cid>,
+        nodes: &[Node],
     ) -> Result<Vec<Node>, Error> {
-        let nodes = dag.graph.nodes(cids)?;
-        let (mut served, _) = dag.has(&nodes).await?;
+        let (mut served, _) = dag.has(nodes).await?;
         if !self.any_ref {
             self.retain_reached(dag, &mut served).await?;
         }
-        // `served` keeps the order of `nodes`, so the first difference is the first refusal.
-        match nodes.iter().enumerate().find(|&(i, node)| served.get(i) != Some(node)) {
-            Some((_, &refused)) => Err(NotFound::Ref(dag.graph.cid(refused)).into()),
-            None => Ok(nodes),
+        // `served` keeps the order of `nodes`.
+        let mut served = served.into_iter().peekable();
+        Ok(nodes.iter().copied().filter(|node| served.next_if_eq(node).is_none()).collect())
+    }
+
+    /// Drops those of `nodes` that are advertised targets.
+    pub(super) fn drop_targets(&self, dag: &Dag, nodes: &mut Vec<Node>) {
+        if !nodes.is_empty() {
+            let targets: HashSet<_> = self.advertised.values().collect();
+            nodes.retain(|&node| !targets.contains(&dag.graph.cid(node)));
         }
     }
 

@@ -15,7 +15,7 @@ pub(super) use push::{preview_push, push};
 use super::peer::{Peer, out_of_turn};
 use super::{Policy, Report};
 use crate::dag::{Dag, Node, without_repeats};
-use crate::error::{Error, Limit, Violation};
+use crate::error::{Error, Limit, NotFound, Violation};
 use crate::format::{Name, Selection};
 use crate::machine::Stage;
 use crate::pack::{Framing, Packer, Rules};
@@ -33,13 +33,21 @@ pub(super) async fn serve(peer: &mut Peer, policy: Policy) -> Result<Report, Err
     let advertised = advertise(peer, Refs { refs, ..Refs::default() });
 
     let exposure = Exposure::new(&advertised, policy.any_ref);
-    Source::new(peer, &mut dag, Op::Pull, exposure, policy.expose).run().await?;
-    Ok(Report::new(Op::Pull, advertised, Vec::new()))
+    let sent = Source::new(peer, &mut dag, Op::Pull, exposure, policy.expose).run().await?;
+    Ok(Report { missing: sent.lost, ..Report::new(Op::Pull, advertised, Vec::new()) })
 }
 
 fn advertise(peer: &Peer, refs: Refs) -> BTreeMap<Name, Cid> {
     peer.send(&refs);
     refs.refs
+}
+
+/// What came of a source's part.
+struct Sent {
+    /// The bindings that the sink wanted.
+    wanted: BTreeMap<Name, Cid>,
+    /// The refs that could not be read.
+    lost: Vec<Cid>,
 }
 
 /// A source from its advertisement to the sink's `done`.
@@ -63,8 +71,7 @@ impl<'a> Source<'a> {
         Self { peer, dag, op, exposure, acks: Acks::new(scope) }
     }
 
-    /// Returns the bindings that the sink wanted.
-    async fn run(mut self) -> Result<BTreeMap<Name, Cid>, Error> {
+    async fn run(mut self) -> Result<Sent, Error> {
         let Want { roots: wanted, names, .. } = self.recv_want().await?;
         self.peer.port.enter(Stage::Negotiating);
         let (filter, have) = match self.peer.recv().await? {
@@ -72,11 +79,16 @@ impl<'a> Source<'a> {
             other => (None, other),
         };
         let mut rules = Rules { filter, ..Rules::default() };
+        rules.lost = self.peer.can(Capability::Repair).then(Vec::new);
+        let mut lost = Vec::new();
         if let Some(roots) = self.negotiate(wanted, have, &mut rules).await? {
             rules.exclusion.prepare(self.dag, &roots).await?;
-            self.transfer(Packer::new(self.dag, Framing::Chunks, rules), &roots).await?;
+            let mut packer = Packer::new(self.dag, Framing::Chunks, rules);
+            self.transfer(&mut packer, &roots).await?;
+            lost = self.dag.graph.sorted_cids(&packer.rules.lost.unwrap_or_default());
+            lost.dedup();
         }
-        Ok(names)
+        Ok(Sent { wanted: names, lost })
     }
 
     async fn recv_want(&mut self) -> Result<Want, Error> {
@@ -112,7 +124,6 @@ impl<'a> Source<'a> {
                     return Err(Error::limit(Limit::Rounds, MAX_ROUNDS as usize));
                 }
                 Message::Have { roots, last } => (roots, last),
-                Message::Done if round > 1 && self.op == Op::Push => return Ok(None),
                 other => return Err(out_of_turn("have", &other)),
             };
             let mut resolved = Vec::new();
@@ -126,7 +137,10 @@ impl<'a> Source<'a> {
             if all || last || !self.peer.can(Capability::Ancestry) {
                 break;
             }
-            next = self.peer.recv().await?;
+            next = match self.peer.recv_or_done().await? {
+                None if self.op == Op::Push => return Ok(None),
+                next => next.unwrap_or(Message::Done),
+            };
         }
         Ok(Some(pack_roots))
     }
@@ -137,8 +151,13 @@ impl<'a> Source<'a> {
         wanted: &[Wanted],
         resolved: &mut Vec<Resolved>,
     ) -> Result<Vec<Node>, Error> {
-        let mut roots =
-            self.exposure.require(self.dag, wanted.iter().map(|wanted| &wanted.root)).await?;
+        let mut roots = self.dag.graph.nodes(wanted.iter().map(|wanted| &wanted.root))?;
+        let mut refused = self.exposure.refused(self.dag, &roots).await?;
+        // An advertised target that is absent has been lost, which concerns only its own name.
+        if self.peer.can(Capability::Repair) {
+            self.exposure.drop_targets(self.dag, &mut refused);
+        }
+        self.refuse(&refused)?;
         let mut proof_bytes = 0;
         for (root, wanted) in roots.iter_mut().zip(wanted) {
             let Some(path) = &wanted.path else { continue };
@@ -156,17 +175,17 @@ impl<'a> Source<'a> {
     }
 
     /// Sends the pack, and a repair pack for each `missing`.
-    async fn transfer(&mut self, mut packer: Packer, roots: &[Node]) -> Result<(), Error> {
-        self.send_pack(&mut packer, roots, false).await?;
+    async fn transfer(&mut self, packer: &mut Packer, roots: &[Node]) -> Result<(), Error> {
+        self.send_pack(packer, roots, false).await?;
         loop {
-            let missing = match self.peer.recv().await? {
-                Message::Done => return Ok(()),
-                Message::Missing(missing) => missing,
-                other => return Err(out_of_turn("done", &other)),
+            let missing = match self.peer.recv_or_done().await? {
+                None => return Ok(()),
+                Some(Message::Missing(missing)) => missing,
+                Some(other) => return Err(out_of_turn("done", &other)),
             };
             self.peer.port.count(|progress| progress.repair_rounds += 1);
             let roots = self.admit(&mut packer.rules, &missing).await?;
-            self.send_pack(&mut packer, &roots, true).await?;
+            self.send_pack(packer, &roots, true).await?;
         }
     }
 
@@ -182,11 +201,21 @@ impl<'a> Source<'a> {
         let unvisited =
             missing.iter().filter(|cid| !met(cid).is_some_and(|n| rules.visited.contains(n)));
         let unvisited: Vec<_> = unvisited.collect();
-        let unvisited = self.exposure.require(self.dag, unvisited).await?;
+        let mut unvisited = self.dag.graph.nodes(unvisited)?;
+        let refused = self.exposure.refused(self.dag, &unvisited).await?;
+        match self.peer.can(Capability::Repair) {
+            true => refused.into_iter().for_each(|node| _ = rules.withheld.insert(node)),
+            false => self.refuse(&refused)?,
+        }
+        unvisited.retain(|&node| !rules.withheld.contains(node));
         if unvisited.iter().any(|&node| !rules.exclusion.prunes(node)) {
             rules.exclusion.finish(self.dag).await?;
         }
         Ok(without_repeats(self.dag.graph.nodes(missing)?))
+    }
+
+    fn refuse(&self, refused: &[Node]) -> Result<(), Error> {
+        refused.first().map_or(Ok(()), |&node| Err(NotFound::Ref(self.dag.graph.cid(node)).into()))
     }
 
     async fn send_pack(

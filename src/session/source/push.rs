@@ -34,14 +34,19 @@ pub(in crate::session) async fn push(peer: &mut Peer, options: Push) -> Result<R
     if !mirror.is_empty() {
         peer.require(Capability::Mirror)?;
     }
-    let advertised = advertise(peer, Refs { refs, force, mirror: mirror.to_vec() });
+    if options.repair {
+        peer.connected().await?;
+        peer.require(Capability::Repair)?;
+    }
+    let refs = Refs { refs, force, mirror: mirror.to_vec(), repair: options.repair };
+    let advertised = advertise(peer, refs);
     peer.connected().await?;
 
     let exposure = Exposure::new(&advertised, false);
-    let wanted = Source::new(peer, &mut dag, Op::Push, exposure, Selection::all()).run().await?;
+    let sent = Source::new(peer, &mut dag, Op::Push, exposure, Selection::all()).run().await?;
 
     peer.port.enter(Stage::Binding);
-    let mut changes = recv_statuses(peer, &advertised, &wanted).await?;
+    let mut changes = recv_statuses(peer, &advertised, &sent.wanted).await?;
     if !mirror.is_empty() {
         let (deleted, kept) = match peer.recv().await? {
             Message::Mirrored { deleted, kept } => (deleted, kept),
@@ -61,7 +66,9 @@ pub(in crate::session) async fn push(peer: &mut Peer, options: Push) -> Result<R
             .extend(deleted.into_iter().map(|name| Change::deletion(name, None, Status::Deleted)));
         changes.extend(kept.into_iter().map(|name| Change::deletion(name, None, Status::Kept)));
     }
-    Ok(Report::new(Op::Push, advertised, changes))
+    // The names have moved, so a failure here may cost only the precision of the report.
+    _ = refine(&mut dag, &mut changes, &options.force).await;
+    Ok(Report { missing: sent.lost, ..Report::new(Op::Push, advertised, changes) })
 }
 
 async fn selected(dag: &Dag, options: &Push) -> Result<BTreeMap<Name, Cid>, Error> {
@@ -78,8 +85,10 @@ async fn recv_statuses(
 ) -> Result<Vec<Change>, Error> {
     let mut changes = Vec::with_capacity(advertised.len());
     for (expected, &new) in advertised {
-        let (name, verdict) = match peer.recv().await? {
-            Message::RefStatus { name, status } if name == *expected => (name, status),
+        let (name, verdict, old, reason) = match peer.recv().await? {
+            Message::RefStatus { name, status, old, reason } if name == *expected => {
+                (name, status, old, reason)
+            }
             Message::RefStatus { .. } => {
                 return Err(Violation::Contradiction(
                     "its statuses do not follow the advertisement",
@@ -88,15 +97,49 @@ async fn recv_statuses(
             }
             other => return Err(out_of_turn("ref-status", &other)),
         };
+        let detailed = peer.can(Capability::StatusDetail);
         let status = match verdict {
-            Verdict::Ok if wanted.contains_key(&name) => Status::Updated,
-            Verdict::Ok => Status::Unchanged,
-            Verdict::Conflict => Status::Conflict(Conflict::Unknown),
+            Verdict::Ok if !wanted.contains_key(&name) || old == Some(new) => Status::Unchanged,
+            Verdict::Ok if detailed && old.is_none() => Status::Created,
+            Verdict::Ok => Status::Updated,
+            Verdict::Conflict => Status::Conflict(Conflict::from_reason(reason.as_deref())),
             Verdict::Denied => Status::Denied,
+            Verdict::Incomplete => Status::Incomplete,
         };
-        changes.push(Change { name, old: None, new: Some(new), status });
+        let old = if status == Status::Unchanged { Some(new) } else { old };
+        changes.push(Change { name, old, new: Some(new), status });
     }
     Ok(changes)
+}
+
+/// Tells from the local history what the server could not: it does not judge a forced move, and
+/// may have refused another without seeing its target.
+async fn refine(dag: &mut Dag, changes: &mut [Change], force: &Selection) -> Result<(), Error> {
+    let (mut open, mut pairs) = (Vec::new(), Vec::new());
+    for change in changes {
+        let (Some(old), Some(new)) = (change.old, change.new) else { continue };
+        match change.status {
+            Status::Updated if !force.matches(&change.name) => change.status = Status::FastForward,
+            Status::Updated | Status::Conflict(Conflict::Diverged) => {
+                pairs.push((dag.graph.node(&new)?, dag.graph.node(&old)?));
+                open.push(change);
+            }
+            _ => {}
+        }
+    }
+    let forward = dag.descends(&pairs).await?;
+    dag.load_lineage(pairs.iter().map(|&(new, _)| new).collect()).await?;
+    for ((change, forward), (new, _)) in open.into_iter().zip(forward).zip(pairs) {
+        change.status = match (change.status, forward) {
+            (Status::Updated, true) => Status::FastForward,
+            (Status::Updated, false) => Status::Forced,
+            // It was refused because we did not ack its target, under which we lack a block.
+            (_, true) => Status::Incomplete,
+            (status, false) if dag.lineage.is_revision(new) => status,
+            (_, false) => Status::Conflict(Conflict::Unordered),
+        };
+    }
+    Ok(())
 }
 
 /// A push never shows the server's names, so a dry run lists them and judges each move here.
@@ -109,7 +152,7 @@ pub(in crate::session) async fn preview_push(
     let mut dag = peer.begin().await?;
     let local = selected(&dag, &options).await?;
     let remote = sink::recv_refs(peer, Op::Pull).await?.refs;
-    sink::probe(peer, &mut dag, &[]).await?;
+    sink::probe(peer, &mut dag, &mut Default::default(), Vec::new()).await?;
 
     let update = |(name, &new): (&Name, &Cid)| {
         let (old, force) = (remote.get(name).copied(), options.force.matches(name).into());

@@ -151,7 +151,12 @@ impl<'a> Forger<'a> {
             3 => Message::Have { roots: Vec::new(), last: false },
             4 => Message::Ack { roots: Vec::new(), resolved: Vec::new() },
             5 => Message::Missing(vec![self.cid()]),
-            6 => Message::RefStatus { name: self.name(), status: Verdict::Ok },
+            6 => Message::RefStatus {
+                name: self.name(),
+                status: Verdict::Ok,
+                old: None,
+                reason: None,
+            },
             7 => Message::Mirrored { deleted: vec![self.name()], kept: Vec::new() },
             8 => return Unit::Pack(Pack::default()),
             _ => return Unit::Message(Message::Done),

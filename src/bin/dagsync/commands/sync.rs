@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use dagsync::{
-    Change, Conflict, Mirror, Name, Path, Pattern, Report, Selection, Session, Status, Store,
-    Target,
+    Change, Conflict, Error, Mirror, Name, Path, Pattern, Report, Selection, Session, Status,
+    Store, Target,
 };
 use serde_json::json;
 
@@ -27,6 +27,9 @@ pub(crate) struct Pull {
     /// Hash all that the remote's targets reach here, and fetch what is damaged or absent
     #[arg(long, conflicts_with = "dry_run")]
     repair: bool,
+    /// The blocks in one pull, each of which takes 60 bytes of memory [default: 33554432]
+    #[arg(long, value_name = "N")]
+    max_blocks: Option<usize>,
     #[command(flatten)]
     link: LinkArgs,
 }
@@ -35,6 +38,9 @@ pub(crate) struct Pull {
 pub(crate) struct Push {
     #[command(flatten)]
     common: Common,
+    /// Have the remote hash all that these targets reach there, and send what is damaged or absent
+    #[arg(long, conflicts_with = "dry_run")]
+    repair: bool,
     #[command(flatten)]
     link: LinkArgs,
 }
@@ -80,6 +86,8 @@ impl Pull {
             .dry_run(common.dry_run);
 
         options.config = tuning::config();
+        let limits = &mut options.config.limits;
+        limits.blocks = self.max_blocks.unwrap_or(limits.blocks);
 
         let store = context.store.open_or_defer(None)?;
         let pulled = self.link.run(
@@ -108,9 +116,14 @@ impl Pull {
                 ));
             }
         }
-        common.show(&context.ui, "received", &report, start, |change| {
+        let mend = "`dagsync verify` there finds the damage, and `dagsync push --repair` from a sound copy mends it";
+        common.show(&context.ui, ("received", mend), &report, start, |change| {
             let why = match change.status {
                 Status::Conflict(_) if self.repair => return "not moved, and checked only as far as the remote's target reaches; `verify` checks the rest".into(),
+                Status::Conflict(Conflict::Ahead) if self.local_name.is_none() => {
+                    let push = common.command(context, "push", &change.name);
+                    return format!("not moved, because this store is ahead of the remote; `{push}` sends what it lacks");
+                }
                 Status::Conflict(Conflict::Ahead) => "this store is ahead of the remote",
                 Status::Conflict(Conflict::Unordered) => {
                     "the two targets differ and are not both revisions"
@@ -134,17 +147,24 @@ impl Push {
     pub(crate) fn run(self, context: &Context) -> Outcome {
         let (common, start) = (&self.common, Instant::now());
         let options = dagsync::Push::names(common.selection()).force(common.force());
-        let session = Session::push(options.mirror(common.mirror()).dry_run(common.dry_run));
+        let options = options.mirror(common.mirror()).repair(self.repair);
+        let session = Session::push(options.dry_run(common.dry_run));
 
         let store = context.store.open()?;
         let hash = store.hash()?.unwrap_or_default();
         let access = if common.dry_run { Access::Preview(hash) } else { Access::Write(hash) };
         let report = self.link.run(&common.remote, access, session, &store, &context.ui)?;
-        common.show(&context.ui, "sent", &report, start, |change| {
+        let mend = "`dagsync pull REMOTE --repair` from a sound copy mends this store";
+        common.show(&context.ui, ("sent", mend), &report, start, |change| {
+            let catch_up = |why| {
+                let pull = common.command(context, "pull", &change.name);
+                format!("not moved, because {why}; catch up with `{pull}`")
+            };
             let why = match change.status {
-                Status::Conflict(Conflict::Ahead) => "the remote is ahead of this store",
+                Status::Conflict(Conflict::Ahead) => return catch_up("the remote is ahead of this store"),
                 Status::Conflict(Conflict::Diverged) => "this store and the remote have diverged",
-                Status::Conflict(_) => "the remote's target is not in the history of ours",
+                Status::Conflict(Conflict::Unordered) => "the two targets differ and are not both revisions",
+                Status::Conflict(_) => return catch_up("the remote's target is not in the history of ours"),
                 Status::Kept => return "kept, because the server does not allow deletion or another name was refused".into(),
                 _ if common.force => return "denied, because the server does not expose it or does not allow force".into(),
                 _ => return "denied, because the server does not expose it".into(),
@@ -175,23 +195,29 @@ impl Common {
         }
     }
 
+    /// The command that syncs one name with this remote.
+    fn command(&self, context: &Context, verb: &str, name: &Name) -> String {
+        format!("{} {verb} {} {}", context.program(), quoted(&self.remote), quoted(name))
+    }
+
     fn ways_out(&self, context: &Context, name: &Name) -> String {
-        let (remote, theirs) = (quoted(&self.remote), quoted(format_args!("{name}.theirs")));
-        let fetch = format!("{} pull {remote} {} --as {theirs}", context.program(), quoted(name));
-        format!("fetch theirs with `{fetch}`, or overwrite with --force")
+        let theirs = quoted(format_args!("{name}.theirs"));
+        let pull = self.command(context, "pull", name);
+        format!("fetch theirs with `{pull} --as {theirs}`, or overwrite with --force")
     }
 
     fn show(
         &self,
         ui: &Ui,
-        verb: &str,
+        (verb, mend): (&str, &str),
         report: &Report,
         start: Instant,
         explain: impl Fn(&Change) -> String,
     ) -> Result<Exit, Failure> {
         let (moved, seconds) = (&report.progress, start.elapsed().as_secs_f64());
+        let failure = damage(report).map(|failure| failure.hint(mend));
         let document = || {
-            json!({
+            let document = json!({
                 "changes": ui::changes_json(&report.changes),
                 "dry_run": self.dry_run,
                 "blocks": moved.blocks,
@@ -201,7 +227,9 @@ impl Common {
                 "rounds": moved.rounds,
                 "repair_rounds": moved.repair_rounds,
                 "seconds": seconds,
-            })
+                "missing": ui::texts(&report.missing),
+            });
+            Failure::attach(failure.as_ref(), document)
         };
         ui.summary(document, |out| {
             let changed =
@@ -219,6 +247,26 @@ impl Common {
                 ),
             }
         })?;
-        Ok(super::refusals(ui, &report.changes, explain))
+        let refused = report.changes.iter().filter(|change| change.status != Status::Incomplete);
+        let refused = Vec::from_iter(refused.filter(|change| !change.status.is_ok()).cloned());
+        let exit = super::refusals(ui, &refused, explain);
+        failure.map_or(Ok(exit), |failure| failure.conclude(ui))
     }
+}
+
+/// The failure of a sync in which some names stayed for lack of a block.
+fn damage(report: &Report) -> Option<Failure> {
+    const SHOWN: usize = 10;
+    let names = report.changes.iter().filter(|change| change.status == Status::Incomplete);
+    let names: Vec<_> = names.map(|change| change.name.as_str()).collect();
+    let more = names.len().checked_sub(SHOWN).filter(|&more| more > 0);
+    let more = more.map(|more| format!(" and {more} more")).unwrap_or_default();
+    let block = report.missing.first().map(|cid| format!(", such as {cid}")).unwrap_or_default();
+    let incomplete = Failure::from(Error::Incomplete { missing: Vec::new() });
+    (!names.is_empty()).then(|| {
+        let names = names[..names.len().min(SHOWN)].join(", ");
+        incomplete.reworded(format_args!(
+            "blocks of {names}{more} are missing or damaged at the source{block}"
+        ))
+    })
 }

@@ -1,0 +1,46 @@
+//! A machine has no clock, so its host sends the keepalives.
+
+use core::fmt;
+
+use super::Port;
+use crate::wire::KEEPALIVE;
+
+/// Tells a host whether it may now show the peer that the session is alive.
+///
+/// It does not borrow the session, so another thread can ask while that is busy.
+#[derive(Clone)]
+pub struct Keepalive(pub(crate) Port);
+
+impl Keepalive {
+    /// The bytes to write, unless the peer cannot take them or may have read its last message.
+    ///
+    /// Ask about once a second, and only while all of the session's [`Output`](crate::Output) that
+    /// you have seen is written, so that they fall between two frames.
+    pub fn bytes(&self) -> Option<&'static [u8]> {
+        self.0.shared().pulse.is_due().then_some(&KEEPALIVE)
+    }
+}
+
+impl fmt::Debug for Keepalive {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Keepalive").finish_non_exhaustive()
+    }
+}
+
+/// What decides whether a keepalive may be sent.
+#[derive(Default)]
+pub(crate) struct Pulse {
+    /// The host sends keepalives, and takes in the peer's.
+    pub(crate) offered: bool,
+    pub(crate) negotiated: bool,
+    /// The logic may have nothing more to say, and a keepalive would outlast the session.
+    pub(crate) hushed: bool,
+    /// Output was left when the logic last ran, so the peer has yet to read that.
+    pub(super) unsent: bool,
+}
+
+impl Pulse {
+    fn is_due(&self) -> bool {
+        self.negotiated && (!self.hushed || self.unsent)
+    }
+}
