@@ -55,6 +55,24 @@ impl Builder {
         self.attach(spine, 0, (child, size));
     }
 
+    /// Appends `count` copies of a raw leaf, in time that grows with the logarithm of the count.
+    #[allow(dead_code)]
+    pub(crate) fn leaves(&mut self, spine: &mut Spine, leaf: Block, mut count: u64) {
+        let size = leaf.data().len() as u64;
+        let (mut part, mut height) = ((self.keep(leaf, 0), size), 0);
+        while count > 0 {
+            self.attach(spine, height, part.clone());
+            count -= 1;
+            // Once a node starts with a copy, all the full nodes that follow are the same.
+            let links = if is_cut(&part) { MIN_LINKS } else { MAX_LINKS };
+            if spine.0[height].len() == 1 && count >= links as u64 {
+                spine.0[height].resize(1 + (count % links as u64) as usize, part.clone());
+                part = self.parent(&vec![part; links], Meta::default());
+                (count, height) = (count / links as u64, height + 1);
+            }
+        }
+    }
+
     /// Finishes a file. One of a single chunk with nothing else to say is just its leaf.
     pub(crate) fn file(&mut self, mut spine: Spine, meta: Meta) -> Child {
         let meta = meta.beyond(FILE_MODE);
@@ -79,7 +97,6 @@ impl Builder {
             spine.0.push(Vec::new());
         }
         let parts = &spine.0[height];
-        let is_cut = |(last, _): &(Child, u64)| last.node.link().digest[0] < 2;
         if parts.len() == MAX_LINKS || parts.len() >= MIN_LINKS && parts.last().is_some_and(is_cut)
         {
             self.close(spine, height);
@@ -190,4 +207,9 @@ impl Builder {
         self.blocks.push(block);
         child
     }
+}
+
+/// Whether a node that has enough links ends with this one.
+fn is_cut((last, _): &(Child, u64)) -> bool {
+    last.node.link().digest[0] < 2
 }

@@ -124,6 +124,45 @@ fn the_far_end_of_ssh_waits_as_long_and_takes_as_large_a_block_as_this_end() {
 }
 
 #[test]
+fn the_wording_of_an_error_behind_ssh_decides_nothing() {
+    let world = World::new();
+    let code = |prelude| {
+        let document = fails(&mut over_fake_ssh(&world, prelude, "s pull host:typo --json"), 1, "");
+        serde_json::from_str::<serde_json::Value>(&document).unwrap()["error"]["code"].clone()
+    };
+    assert_eq!(code("exec 2> /dev/null"), "NOT_FOUND");
+    assert_eq!(code("echo 'error: there is no store' >&2; exit 1"), "FAILED");
+    let translated = "echo 'Konto gesperrt' >&2; exit 1";
+    fails(&mut over_fake_ssh(&world, translated, "s pull host:a"), 1, "Konto gesperrt");
+}
+
+#[test]
+#[ignore = "needs ssh"]
+fn a_hosts_settings_for_logins_are_overridden() {
+    let world = World::new();
+    world.commit("a", "main", leaf(&world.memory, "file"));
+    let settings = "RequestTTY force\nRemoteCommand tmux\nForwardAgent yes\nPermitLocalCommand yes";
+    fs::write(world.path("config"), settings).unwrap();
+    // With -G, ssh prints what it would do and connects to nothing.
+    succeeds(&mut over_fake_ssh(&world, r#"ssh -F config -G "$@" > used"#, "s pull localhost:a"));
+    let used = fs::read_to_string(world.path("used")).unwrap();
+    for setting in ["requesttty false", "forwardagent no", "permitlocalcommand no"] {
+        assert!(used.contains(setting) && !used.contains("tmux"), "{used}");
+    }
+}
+
+#[test]
+fn a_remote_is_not_taken_for_a_local_store() {
+    let world = World::new();
+    for store in ["vault:backup", "me@vault:/srv/backup", "unix:socket"] {
+        world.fails(&format!("{store} init"), 2, "put ./ before");
+    }
+    assert_eq!(fs::read_dir(world.path("")).unwrap().count(), 0);
+    world.ok("./vault:backup init");
+    assert!(world.path("vault:backup").is_dir());
+}
+
+#[test]
 fn a_cut_behind_ssh_is_reported_as_a_cut() {
     let mut world = World::new();
     let tree = world.tree(10, 10_000);
@@ -142,7 +181,7 @@ fn a_cut_behind_ssh_is_reported_as_a_cut() {
 fn a_path_behind_ssh_stays_text() {
     let world = World::new();
     world.commit("a", "main", leaf(&world.memory, "file"));
-    for path in ["$(touch owned); `touch owned` 'x\" *", "--help"] {
+    for path in ["$(touch owned); `touch owned` 'x\" *", "--help", "a:b"] {
         succeeds(over_fake_ssh(&world, "", "a push").arg(format!("host:{path}")));
         assert!(world.path(path).join("catalog").exists() && !world.path("owned").exists());
     }

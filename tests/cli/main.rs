@@ -8,5 +8,6 @@ mod crashes;
 mod faults;
 mod interop;
 mod server;
+mod signals;
 mod sshd;
 mod world;

@@ -30,6 +30,10 @@ impl Failure {
         Self { code: Code::NotFound.as_str(), ..self }
     }
 
+    pub(crate) fn is_not_found(&self) -> bool {
+        self.code == Code::NotFound.as_str()
+    }
+
     /// Says what the failure is about.
     pub(crate) fn about(self, subject: impl Display) -> Self {
         Self { message: format!("{subject}: {}", self.message), ..self }

@@ -7,6 +7,7 @@ mod commands;
 mod failure;
 mod link;
 mod remote;
+mod signals;
 mod ssh;
 mod stdio;
 mod stores;

@@ -31,10 +31,7 @@ impl Remote {
     }
 
     fn parse(spelled: OsString) -> Result<Self, String> {
-        // As in git and scp, a colon before the first slash is what tells a host from a path.
-        let text = spelled
-            .to_str()
-            .filter(|text| text.split('/').next().is_some_and(|start| start.contains(':')));
+        let text = spelled.to_str().filter(|text| names_a_host(text));
         let Some(text) = text else { return Location::parse(spelled).map(Self::Store) };
         if let Some(path) = text.strip_prefix("unix:") {
             return Ok(Self::Unix(path.strip_prefix("//").unwrap_or(path).into()));
@@ -84,6 +81,11 @@ impl Ssh {
             path => Ok(Remote::Ssh(Self { destination, port, path: path.into() })),
         }
     }
+}
+
+/// As in git and scp, a colon before the first slash is what tells a host from a path.
+pub(crate) fn names_a_host(text: &str) -> bool {
+    text.split('/').next().is_some_and(|start| start.contains(':'))
 }
 
 /// Splits at the colon after a host, which may be an IPv6 address in brackets.

@@ -10,12 +10,23 @@ use std::time::{Duration, Instant};
 
 use dagsync::error::{Corrupt, PeerText};
 use dagsync::net::Timeouts;
-use dagsync::{Error, Stage};
+use dagsync::{Code, Error, Stage};
 
 use crate::failure::{Doing, Failure};
 use crate::link::{Access, RESUME};
-use crate::remote::Ssh;
+use crate::remote::{Ssh, names_a_host};
 use crate::ui::{self, quoted};
+
+/// What scp overrides too. A host's settings for logins would mangle the stream, run something else,
+/// or lend the far end more than a transfer needs.
+const OVERRIDES: [&str; 6] = [
+    "-x",
+    "-oClearAllForwardings=yes",
+    "-oForwardAgent=no",
+    "-oPermitLocalCommand=no",
+    "-oRemoteCommand=none",
+    "-oRequestTTY=no",
+];
 
 pub(crate) struct Process {
     child: Child,
@@ -29,8 +40,8 @@ impl Ssh {
     pub(crate) fn serve_command(&self, program: &str, access: Access, timeout: Duration) -> String {
         // Quoting keeps a tilde from being expanded, but ssh starts in the home directory.
         let program = program.strip_prefix("~/").map_or(program.into(), |rest| format!("./{rest}"));
-        let path =
-            if self.path.starts_with('-') { format!("./{}", self.path) } else { self.path.clone() };
+        let misleading = self.path.starts_with('-') || names_a_host(&self.path);
+        let path = format!("{}{}", if misleading { "./" } else { "" }, self.path);
         let (program, path) = (quoted(program), quoted(path));
         // This side may be silent for long too, so a short timeout is not passed on.
         let idle = Timeouts::default().idle.filter(|_| !timeout.is_zero());
@@ -59,6 +70,7 @@ impl Ssh {
         let mut command = Command::new(&words[0]);
         command
             .args(&words[1..])
+            .args(OVERRIDES)
             .args(self.port.iter().flat_map(|port| ["-p".into(), port.to_string()]));
         command.args(["--", &self.destination, remote_command]);
         let spawn = || {
@@ -81,7 +93,7 @@ fn listen(stderr: impl Read) -> String {
     while stderr.by_ref().take(4096).read_until(b'\n', &mut line).is_ok_and(|len| len > 0) {
         if !line.trim_ascii().is_empty() {
             last = String::from_utf8_lossy(line.trim_ascii()).into();
-            if to_show > 0 && !last.starts_with("error: ") {
+            if to_show > 0 {
                 to_show -= 1;
                 _ = writeln!(io::stderr(), "ssh: {}", ui::inert(&last));
             }
@@ -124,22 +136,24 @@ impl Process {
             let absent = "dagsync is not installed there, or is not on the PATH that ssh gives";
             return Some(Failure::new(absent).hint("name it with --remote-bin"));
         }
+        // A preview asks for nothing but the store.
+        if let (Access::Preview(_), Error::Peer { code: Code::NotFound, .. }) = (access, error) {
+            return Some(failure.reworded(
+                "there is no store there yet, so a real push would create it with every selected name",
+            ));
+        }
+        // What a program prints and then succeeds, such as a banner, explains no failure.
+        status.filter(|&status| status != 0)?;
         let said = self
             .last_words
             .recv_timeout(Duration::from_millis(500))
             .ok()
             .filter(|said| !said.is_empty())?;
-        let cause =
-            PeerText::new(said.strip_prefix("error: ").or((status == Some(255)).then_some(&said))?);
-        let no_store = cause.as_str().starts_with("there is no store");
-        Some(match access {
-            _ if greeted && error.is_retryable() => failure.reworded(cause).hint(RESUME),
-            _ if greeted => failure.reworded(cause),
-            Access::Preview(_) if no_store => Failure::new(
-                "there is no store there yet, so a real push would create it with every selected name",
-            ).not_found(),
-            _ if no_store => Failure::new(cause).not_found(),
-            _ => Failure::new(cause),
+        let cause = PeerText::new(said.trim_start_matches("error: "));
+        Some(match greeted {
+            true if error.is_retryable() => failure.reworded(cause).hint(RESUME),
+            true => failure.reworded(cause),
+            false => Failure::new(cause),
         })
     }
 }

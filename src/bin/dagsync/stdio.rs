@@ -1,16 +1,20 @@
 //! Standard input and output as a connection that can time out and be stopped.
 
 use std::fs::File;
-use std::io::{self, IoSlice, Read, Write};
+use std::io::{self, IoSlice, IsTerminal, Read, Write};
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use dagsync::Code;
 use dagsync::net::Connection;
+use dagsync::wire::Message;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
+
+use crate::failure::Failure;
 
 pub(crate) struct Stdio {
     input: End,
@@ -98,6 +102,15 @@ impl Connection for Stdio {
     /// Exiting closes the output, and unlike a socket it loses nothing that was written.
     fn close_write(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+/// Tells the client that there is no store to serve, if that is why no session starts.
+pub(crate) fn refuse(failure: &Failure) {
+    if failure.is_not_found() && !io::stdout().is_terminal() {
+        let (code, message) = (Code::NotFound.as_str().into(), "there is no store here".into());
+        let frame = Message::Error { code, message }.to_frame();
+        _ = unbuffered(io::stdout()).and_then(|mut out| out.write_all(&frame));
     }
 }
 

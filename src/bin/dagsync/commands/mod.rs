@@ -9,15 +9,10 @@ mod serve;
 mod sync;
 mod upkeep;
 
-use std::ops::ControlFlow;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-
 use clap::CommandFactory;
 use dagsync::{Change, Conflict, Status};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::failure::{Doing, Failure};
+use crate::signals::{go_on, stop_flag};
 use crate::ui::Ui;
 use crate::{Context, Exit, Outcome};
 
@@ -130,20 +125,4 @@ fn local_refusal(change: &Change) -> String {
         _ => return "kept, because it moved meanwhile".into(),
     };
     format!("not moved, because {why}; overwrite it with --force")
-}
-
-/// A flag that SIGINT and SIGTERM raise. A second signal ends the process at once.
-fn stop_flag() -> Result<Arc<AtomicBool>, Failure> {
-    let stopped = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_default(signal, stopped.clone())
-            .doing("handle signals")?;
-        signal_hook::flag::register(signal, stopped.clone()).doing("handle signals")?;
-    }
-    Ok(stopped)
-}
-
-/// What a progress callback answers.
-fn go_on(stopped: &AtomicBool) -> ControlFlow<()> {
-    if stopped.load(Ordering::Relaxed) { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
 }

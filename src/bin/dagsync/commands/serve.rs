@@ -13,13 +13,12 @@ use dagsync::net::{Listener, Served, Server, ServerLimits};
 use dagsync::{HashFn, Pattern, Policy, Status};
 use rustix::process::{Resource, getrlimit, setrlimit};
 use serde_json::json;
-use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::failure::{Doing, Failure};
 use crate::stdio::Stdio;
 use crate::ui::{self, Ui};
-use crate::{Context, Exit, Outcome, args};
+use crate::{Context, Exit, Outcome, args, signals};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("where").required(true))]
@@ -121,7 +120,7 @@ impl Serve {
             Ok(Service { store, policy, limits: self.limits.limits(), ui: &context.ui })
         };
         match &self.listen {
-            None => service()?.stdio(),
+            None => service().inspect_err(crate::stdio::refuse)?.stdio(),
             Some(Address::Unix(path)) => {
                 let address = format!("unix:{}", path.display());
                 let listener = bind_unix(path).doing(format_args!("listen on {address}"))?;
@@ -195,7 +194,7 @@ impl Service<'_> {
 
         let server = Server::new(listener, self.policy, self.limits).doing("start the server")?;
         let (mut signals, stopper) =
-            (Signals::new([SIGINT, SIGTERM]).doing("handle signals")?, server.stopper());
+            (Signals::new(signals::stopping()).doing("handle signals")?, server.stopper());
         super::stop_flag()?;
         thread::spawn(move || signals.forever().next().inspect(|_| stopper.stop()));
 
