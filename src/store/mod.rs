@@ -20,15 +20,27 @@ use crate::format::{Block, HashFn, Multihash, Name, RevisionLinks, Selection};
 /// The result of a store operation.
 pub type StoreResult<T> = Result<T, StoreError>;
 
-/// Declares the operations once, for both traits and for stores behind pointers.
+/// Declares the operations once, for the blocking and the async traits and their wrappers.
 macro_rules! operations {
     ($($(#[$doc:meta])* fn $name:ident(&self $(, $arg:ident: $type:ty)*) -> $answer:ty $(= $default:expr)?;)*) => {
         /// Blocks by multihash, and names that point at CIDs.
         ///
         /// Only `has`, `get`, `put`, `names` and `bind` are required. Without the rest a session
         /// is slower, and sends no filter, but moves the same blocks.
+        ///
+        /// To build one store on another, implement [`Wrapper`] instead.
         pub trait Store {
             $(operations!(@method $(#[$doc])* [] $name($($arg: $type),*) $answer $(, $default)?);)*
+
+            /// The block that `cid` names, as [`get`](Self::get) gives it.
+            fn read_block(&self, cid: &Cid) -> StoreResult<Option<Bytes>> {
+                Ok(self.get(&[*cid.hash()], usize::MAX)?.pop().flatten())
+            }
+
+            /// Where `name` points. By default it is picked from [`names`](Self::names).
+            fn read_name(&self, name: &Name) -> StoreResult<Option<Cid>> {
+                Ok(pick(self.names()?, name))
+            }
         }
 
         /// A [`Store`] whose operations are futures. Many of them are in flight at once.
@@ -37,28 +49,100 @@ macro_rules! operations {
         #[allow(async_fn_in_trait)]
         pub trait AsyncStore {
             $(operations!(@method $(#[$doc])* [async] $name($($arg: $type),*) $answer $(, $default)?);)*
+
+            /// The block that `cid` names, as [`get`](Self::get) gives it.
+            async fn read_block(&self, cid: &Cid) -> StoreResult<Option<Bytes>> {
+                Ok(self.get(&[*cid.hash()], usize::MAX).await?.pop().flatten())
+            }
+
+            /// Where `name` points. By default it is picked from [`names`](Self::names).
+            async fn read_name(&self, name: &Name) -> StoreResult<Option<Cid>> {
+                Ok(pick(self.names().await?, name))
+            }
         }
 
-        macro_rules! behind {
-            ($pointer:ty) => {
-                impl<S: Store + ?Sized> Store for $pointer {
-                    $(fn $name(&self $(, $arg: $type)*) -> StoreResult<$answer> { (**self).$name($($arg),*) })*
-                }
+        /// A [`Store`] that passes on to another every operation that it does not override.
+        ///
+        /// So it keeps that store's hints and leases, which a store with only the five required
+        /// methods would lose. Blocks also leave through `history`, and names through `read_name`
+        /// and `suspects`, so a wrapper that hides or changes them overrides those too.
+        ///
+        /// ```
+        /// use dagsync::{Block, MemoryStore, Store, StoreError, StoreResult};
+        ///
+        /// struct SmallBlocksOnly(MemoryStore);
+        ///
+        /// impl dagsync::store::Wrapper for SmallBlocksOnly {
+        ///     type Inner = MemoryStore;
+        ///
+        ///     fn inner(&self) -> &MemoryStore {
+        ///         &self.0
+        ///     }
+        ///
+        ///     fn put(&self, blocks: &[Block]) -> StoreResult<()> {
+        ///         match blocks.iter().all(|block| block.data().len() <= 1 << 20) {
+        ///             true => self.0.put(blocks),
+        ///             false => Err(StoreError::new("a block is over 1 MiB")),
+        ///         }
+        ///     }
+        /// }
+        ///
+        /// assert_eq!(SmallBlocksOnly(MemoryStore::new()).keys()?, Some(vec![]));
+        /// # Ok::<(), StoreError>(())
+        /// ```
+        pub trait Wrapper {
+            /// The store that it wraps.
+            type Inner: Store + ?Sized;
 
-                impl<S: AsyncStore + ?Sized> AsyncStore for $pointer {
-                    $(fn $name(&self $(, $arg: $type)*) -> impl Future<Output = StoreResult<$answer>> {
-                        (**self).$name($($arg),*)
-                    })*
-                }
-            };
+            /// Where the operations go.
+            fn inner(&self) -> &Self::Inner;
+
+            $(#[doc = concat!("See [`Store::", stringify!($name), "`].")]
+            fn $name(&self $(, $arg: $type)*) -> StoreResult<$answer> { self.inner().$name($($arg),*) })*
+
+            /// See [`Store::read_name`].
+            fn read_name(&self, name: &Name) -> StoreResult<Option<Cid>> { self.inner().read_name(name) }
         }
-        behind!(&S);
-        behind!(Box<S>);
-        behind!(Rc<S>);
-        behind!(Arc<S>);
+
+        impl<W: Wrapper> Store for W {
+            $(fn $name(&self $(, $arg: $type)*) -> StoreResult<$answer> { Wrapper::$name(self $(, $arg)*) })*
+
+            fn read_name(&self, name: &Name) -> StoreResult<Option<Cid>> { Wrapper::read_name(self, name) }
+        }
+
+        /// A [`Wrapper`] for an [`AsyncStore`].
+        pub trait AsyncWrapper {
+            /// The store that it wraps.
+            type Inner: AsyncStore + ?Sized;
+
+            /// Where the operations go.
+            fn inner(&self) -> &Self::Inner;
+
+            $(#[doc = concat!("See [`Store::", stringify!($name), "`].")]
+            fn $name(&self $(, $arg: $type)*) -> impl Future<Output = StoreResult<$answer>> {
+                self.inner().$name($($arg),*)
+            })*
+
+            /// See [`Store::read_name`].
+            fn read_name(&self, name: &Name) -> impl Future<Output = StoreResult<Option<Cid>>> {
+                self.inner().read_name(name)
+            }
+        }
+
+        impl<W: AsyncWrapper> AsyncStore for W {
+            $(fn $name(&self $(, $arg: $type)*) -> impl Future<Output = StoreResult<$answer>> {
+                AsyncWrapper::$name(self $(, $arg)*)
+            })*
+
+            fn read_name(&self, name: &Name) -> impl Future<Output = StoreResult<Option<Cid>>> {
+                AsyncWrapper::read_name(self, name)
+            }
+        }
 
         impl<S: Store> AsyncStore for Immediate<S> {
             $(async fn $name(&self $(, $arg: $type)*) -> StoreResult<$answer> { self.0.$name($($arg),*) })*
+
+            async fn read_name(&self, name: &Name) -> StoreResult<Option<Cid>> { self.0.read_name(name) }
         }
     };
     (@method $(#[$doc:meta])* [$($async:tt)?] $name:ident($($arg:ident: $type:ty),*) $answer:ty) => {
@@ -150,6 +234,24 @@ operations! {
     /// For each key, whether the block first became visible after `mark`, and so cannot lie under
     /// any root with that mark or an earlier one. `false` is always safe.
     fn newer(&self, keys: &[Multihash], mark: Mark) -> Vec<bool> = Ok(vec![false; keys.len()]);
+}
+
+macro_rules! pointers {
+    ($wrapper:ident, $store:ident: $($pointer:ty),*) => {
+        $(impl<S: $store + ?Sized> $wrapper for $pointer {
+            type Inner = S;
+
+            fn inner(&self) -> &S {
+                self
+            }
+        })*
+    };
+}
+pointers!(Wrapper, Store: &S, Box<S>, Rc<S>, Arc<S>);
+pointers!(AsyncWrapper, AsyncStore: &S, Box<S>, Rc<S>, Arc<S>);
+
+fn pick(names: Vec<(Name, Cid)>, wanted: &Name) -> Option<Cid> {
+    names.into_iter().find_map(|(name, target)| (name == *wanted).then_some(target))
 }
 
 /// Lets a [`Store`] that never blocks for long, such as one in memory, act as an [`AsyncStore`].
