@@ -151,6 +151,12 @@ pub enum Corrupt {
     /// A proof does not lead from its root to the ref that the source named.
     #[error("the proof for the path {0} is false")]
     Proof(Path),
+    /// The name of an entry in a directory is empty, `.` or `..`, or holds `/` or a zero byte.
+    #[error("the tree has an entry with the unsafe name \"{0}\"")]
+    UnsafeName(PeerText),
+    /// A directory has two entries of this name.
+    #[error("the tree has two entries named \"{0}\" in one directory")]
+    RepeatedName(PeerText),
 }
 
 /// The cause of [`Error::Protocol`].
@@ -270,6 +276,9 @@ pub enum Limit {
     /// Distinct blocks met in one session.
     #[error("the number of blocks")]
     Blocks,
+    /// Entries of directories that differ, each as often as a path leads to it.
+    #[error("the number of entries that differ")]
+    Entries,
     /// Sessions on one server.
     #[error("the number of connections")]
     Connections,

@@ -4,12 +4,14 @@
 //! with [`blocking::local`](crate::blocking::local) or over an empty stream.
 
 mod commit;
+mod diff;
 mod export;
 mod import;
 mod names;
 mod verify;
 
 pub use commit::{commit, commit_on};
+pub use diff::{Diff, Difference, Edit, diff};
 pub use export::{Export, export};
 pub use import::{Import, Imported, import};
 pub use names::{bind, log, remove, resolve};
@@ -23,7 +25,7 @@ use cid::Cid;
 
 use crate::dag::{Closure, Dag};
 use crate::error::Error;
-use crate::format::Name;
+use crate::format::{Name, Target};
 
 /// Lets `closure` stop at what lies under `preferred` or the last of the store's `names`.
 async fn anchor(
@@ -35,4 +37,15 @@ async fn anchor(
     let roots: Vec<_> = preferred.chain(names.values().rev().take(256).copied()).collect();
     let roots = dag.graph.known(&roots);
     closure.anchor(dag, &roots, &[]).await
+}
+
+/// What `targets` point at, all at one moment.
+async fn look_up<const N: usize>(dag: &mut Dag, targets: [Target; N]) -> Result<[Cid; N], Error> {
+    let named = targets.iter().any(|target| !matches!(target, Target::Cid(_)));
+    let names = if named { dag.port.names().await? } else { BTreeMap::new() };
+    let mut cids = [Cid::default(); N];
+    for (cid, target) in cids.iter_mut().zip(targets) {
+        *cid = target.resolve(&names)?;
+    }
+    Ok(cids)
 }

@@ -105,7 +105,7 @@ impl Builder {
     }
 
     fn close(&mut self, spine: &mut Spine, height: usize) {
-        let parent = self.parent(&std::mem::take(&mut spine.0[height]), Meta::default());
+        let parent = self.parent(&core::mem::take(&mut spine.0[height]), Meta::default());
         self.attach(spine, height + 1, parent);
     }
 

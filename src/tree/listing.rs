@@ -1,12 +1,13 @@
 //! Getting the entries of a directory out of its node and its shards, and checking their names.
 
-use alloc::vec::Vec;
+use alloc::{string::String, vec::Vec};
 
 use super::{Body, Listing, Named, Node, Ref};
-use crate::error::Malformed;
+use crate::error::{Malformed, PeerText};
 use crate::format::unixfs::Hamt;
 
-const MISPLACED: Malformed = Malformed("its shards do not follow the hashes of its names");
+pub(super) const MISPLACED: Malformed =
+    Malformed("its shards do not follow the hashes of its names");
 
 /// What one block of a directory holds.
 #[derive(Default)]
@@ -93,9 +94,17 @@ impl Place {
 }
 
 impl Named {
-    /// Whether the name is one component of a path, as `..` and `a/b` are not.
     pub(crate) fn is_safe(&self) -> bool {
-        !matches!(&*self.name, b"" | b"." | b"..")
-            && !self.name.iter().any(|byte| matches!(byte, b'/' | 0))
+        is_safe(&self.name)
     }
+}
+
+/// Whether `name` is one component of a path, as `..` and `a/b` are not.
+pub(crate) fn is_safe(name: &[u8]) -> bool {
+    !matches!(name, b"" | b"." | b"..") && !name.iter().any(|byte| matches!(byte, b'/' | 0))
+}
+
+/// The name or path of an entry, for a message.
+pub(crate) fn shown(name: &[u8]) -> PeerText {
+    PeerText::new(&String::from_utf8_lossy(name))
 }

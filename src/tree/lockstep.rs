@@ -10,10 +10,11 @@ use core::mem;
 use bytes::Bytes;
 use hashbrown::HashSet;
 
+use super::listing::MISPLACED;
 use super::object::{Object, Piece, Shape};
 use super::{Ref, align};
 use crate::dag::{Dag, Node};
-use crate::error::Error;
+use crate::error::{Error, Limit};
 
 /// One of the two sides of a pair.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,7 +24,11 @@ pub(crate) enum Version {
 }
 
 /// The pairs that wait to be compared, each with a `T` of the caller's.
-pub(crate) struct Lockstep<T>(Vec<Compared<T>>);
+pub(crate) struct Lockstep<T> {
+    waiting: Vec<Compared<T>>,
+    /// The most links to hold at once. Directories may share shards, and so dwarf their blocks.
+    max: usize,
+}
 
 /// Two objects, less the links that they share.
 pub(crate) struct Compared<T> {
@@ -39,13 +44,18 @@ impl<T> Lockstep<T> {
     const WIDTH: usize = 256;
 
     pub(crate) fn new() -> Self {
-        Self(Vec::new())
+        Self::within(usize::MAX)
+    }
+
+    /// A walk that fails if one side of the pairs that it compares together has over `max` links.
+    pub(crate) fn within(max: usize) -> Self {
+        Self { waiting: Vec::new(), max }
     }
 
     /// Adds a pair. A side that is `None` has no links, so all those of the other differ.
     pub(crate) fn push(&mut self, old: Option<Piece>, new: Option<Piece>, tag: T) {
         let (old, new) = (Object::new(old), Object::new(new));
-        self.0.push(Compared { tag, old, new, anchors: Vec::new() });
+        self.waiting.push(Compared { tag, old, new, anchors: Vec::new() });
     }
 
     /// Compares some of the latest pairs, and returns none once all are done.
@@ -57,7 +67,8 @@ impl<T> Lockstep<T> {
         dag: &mut Dag,
         mut opens: impl FnMut(Version, Shape, Node) -> bool,
     ) -> Result<Vec<Compared<T>>, Error> {
-        let mut pairs = self.0.split_off(self.0.len().saturating_sub(Self::WIDTH));
+        let mut pairs = self.waiting.split_off(self.waiting.len().saturating_sub(Self::WIDTH));
+        let mut held = [0, 0];
         loop {
             let mut objects: Vec<_> = pairs.iter_mut().flat_map(Compared::objects).collect();
             let (mut nodes, mut owners) = (Vec::new(), Vec::new());
@@ -81,12 +92,20 @@ impl<T> Lockstep<T> {
             }
             let mut owners = owners.into_iter();
             dag.read(&nodes, |dag, node, block| {
-                if let Some((place, piece)) = owners.next() {
+                if let Some((place, piece)) = owners.next().filter(|o| held[o.0 % 2] <= self.max) {
                     let block = block.ok_or_else(|| dag.unavailable(node));
-                    objects[place].1.add(&dag.graph, piece, block);
+                    let object = &mut *objects[place].1;
+                    let before = object.links.len();
+                    object.add(&dag.graph, piece, block);
+                    if object.shape == Shape::Directory {
+                        held[place % 2] += object.links.len() - before;
+                    }
                 }
             })
             .await?;
+            if held.iter().any(|&links| links > self.max) {
+                return Err(Error::limit(Limit::Entries, self.max));
+            }
 
             let mut unread = false;
             for pair in &mut pairs {
@@ -152,11 +171,16 @@ impl<T> Compared<T> {
 }
 
 impl Object {
-    /// A file may link to one node many times at every level, so each is read once.
+    /// A file may link to one node many times at every level, so each is read once. A directory
+    /// that links to a shard twice is false.
     fn drop_repeats(&mut self) {
-        if self.shape == Shape::File && self.unread.len() > 1 {
+        let linked = self.unread.len();
+        if linked > 1 {
             let mut seen: HashSet<Ref> = HashSet::new();
             self.unread.retain(|piece| seen.insert(piece.link.clone()));
+        }
+        if self.shape == Shape::Directory && self.unread.len() < linked {
+            self.fault.get_or_insert(self.blocks[0].link.malformed(MISPLACED).into());
         }
     }
 }

@@ -5,15 +5,18 @@
 
 mod align;
 mod build;
+mod diff;
 mod kin;
 mod listing;
+mod locate;
 mod lockstep;
 mod node;
 mod object;
 
 pub(crate) use build::{Builder, Child, Spine};
+pub(crate) use diff::{Differences, Pair, Side, diff};
 pub(crate) use kin::{Seeker, find_kin};
-pub(crate) use listing::Page;
+pub(crate) use listing::{Page, is_safe, shown};
 pub(crate) use lockstep::{Compared, Lockstep, Version};
 pub(crate) use node::{Body, Content, FileName, Listing, Meta, Named, Node, Part, Ref};
 pub(crate) use object::{Object, Piece, Shape};

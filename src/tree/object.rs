@@ -5,7 +5,7 @@ use alloc::{boxed::Box, vec, vec::Vec};
 use bytes::Bytes;
 
 use super::listing::{Page, Shard};
-use super::{Body, Content, FileName, Meta, Node, Ref};
+use super::{Body, Content, FileName, Meta, Node, Ref, shown};
 use crate::dag::Graph;
 use crate::error::{Corrupt, Error, Malformed};
 use crate::format::cbor::{self, Token};
@@ -93,10 +93,7 @@ impl Object {
             if self.shape == Shape::Absent {
                 self.open_data(graph, link.link(), &block)?;
             }
-            unixfs.map_err(|cause| match link.link().to_cid() {
-                Some(cid) => Corrupt::Block(Box::new(cid), cause).into(),
-                None => cause.into(),
-            })
+            unixfs.map_err(|cause| link.malformed(cause))
         });
         if let Err(error) = opened {
             self.fault.get_or_insert(Box::new(error));
@@ -185,7 +182,13 @@ impl Object {
 
     pub(super) fn sort(&mut self) {
         match self.shape {
-            Shape::Directory => self.links.sort_by(|a, b| a.name.cmp(&b.name)),
+            Shape::Directory => {
+                self.links.sort_by(|a, b| a.name.cmp(&b.name));
+                if let Some(pair) = self.links.windows(2).find(|two| two[0].name == two[1].name) {
+                    let fault = Corrupt::RepeatedName(shown(&pair[0].name));
+                    self.fault.get_or_insert(Box::new(fault.into()));
+                }
+            }
             _ => self.links.sort_by_key(|link| link.start),
         }
     }

@@ -1,0 +1,222 @@
+//! What differs between two UnixFS trees.
+//!
+//! Each distinct pair of nodes is compared once, so the result is a DAG as well, and no larger than
+//! what was read. Paths come into being only as it is walked.
+
+use alloc::{boxed::Box, vec, vec::Vec};
+use core::mem;
+
+use hashbrown::HashMap;
+
+use super::{Compared, FileName, Lockstep, Meta, Object, Piece, Ref, Shape, is_safe, shown};
+use crate::dag::Dag;
+use crate::error::{Corrupt, Error, Limit};
+
+/// The differences between two trees. The first pair is that of their tops.
+pub(crate) struct Differences(Vec<Pair>);
+
+/// Two versions of an entry, which differ.
+#[derive(Default)]
+pub(crate) struct Pair {
+    pub(crate) old: Option<Side>,
+    pub(crate) new: Option<Side>,
+    /// The entries that differ under it, by name, and the places of their pairs.
+    inner: Vec<(FileName, usize)>,
+}
+
+/// One version of an entry.
+pub(crate) struct Side {
+    pub(crate) node: Ref,
+    /// A file, directory or symlink, unless there is a fault.
+    pub(crate) shape: Shape,
+    pub(crate) meta: Meta,
+    /// Why it cannot be used: a block is lost or is not UnixFS, or a name is unsafe or is repeated.
+    pub(crate) fault: Option<Box<Error>>,
+}
+
+/// Compares two trees, of which `None` has no entry. It reads the top block of each entry that
+/// differs, unless that is raw, and the shards that differ. It fails past `max` entries.
+pub(crate) async fn diff(
+    dag: &mut Dag,
+    old: Option<Ref>,
+    new: Option<Ref>,
+    max: usize,
+) -> Result<Differences, Error> {
+    let (mut pairs, mut places, mut held) = (Vec::new(), HashMap::new(), 0);
+    let mut walk = Lockstep::within(max);
+    if old != new {
+        walk.push(old.clone().map(Piece::root), new.clone().map(Piece::root), 0);
+        pairs.push(Pair::unread(old.as_ref(), new.as_ref()));
+    }
+    loop {
+        let batch = walk.next(dag, |_, shape, _| shape == Shape::Directory).await?;
+        if batch.is_empty() {
+            break;
+        }
+        for mut compared in batch {
+            let pair = &mut pairs[compared.tag];
+            Side::fill(&mut pair.old, &mut compared.old);
+            Side::fill(&mut pair.new, &mut compared.new);
+            let inner = enter(&compared, &mut pairs, &mut places, &mut walk);
+            held += inner.len();
+            pairs[compared.tag].inner = inner;
+        }
+        if held > max {
+            break;
+        }
+    }
+    let differences = Differences(pairs);
+    match held > max || differences.count() > max {
+        true => Err(Error::limit(Limit::Entries, max)),
+        false => Ok(differences),
+    }
+}
+
+/// Finds or makes the pair of each entry that differs. New ones wait in `walk`.
+fn enter(
+    compared: &Compared<usize>,
+    pairs: &mut Vec<Pair>,
+    places: &mut HashMap<[Option<Ref>; 2], usize>,
+    walk: &mut Lockstep<usize>,
+) -> Vec<(FileName, usize)> {
+    let mut inner = Vec::new();
+    for (old, new) in compared.by_name() {
+        let Some(name) = new.or(old).map(|piece| &piece.name) else { continue };
+        let links = [old, new].map(|side| side.map(|piece| &piece.link));
+        let (mut pair, mut place) = (Pair::unread(links[0], links[1]), pairs.len());
+        if !is_safe(name) {
+            let fault = Error::from(Corrupt::UnsafeName(shown(name)));
+            pair.sides().for_each(|side| side.fault = Some(fault.clone().into()));
+        } else if !links.into_iter().flatten().all(Ref::is_raw) {
+            place = *places.entry(links.map(|link| link.cloned())).or_insert(place);
+            if place == pairs.len() {
+                walk.push(old.cloned(), new.cloned(), place);
+            }
+        }
+        if place == pairs.len() {
+            pairs.push(pair);
+        }
+        inner.push((name.clone(), place));
+    }
+    inner
+}
+
+impl Pair {
+    fn unread(old: Option<&Ref>, new: Option<&Ref>) -> Self {
+        let side = |node: &Ref| Side {
+            node: node.clone(),
+            shape: Shape::File,
+            meta: Meta::default(),
+            fault: None,
+        };
+        Self { old: old.map(side), new: new.map(side), inner: Vec::new() }
+    }
+
+    fn sides(&mut self) -> impl Iterator<Item = &mut Side> {
+        self.old.iter_mut().chain(&mut self.new)
+    }
+
+    /// Whether any entry under it differs.
+    pub(crate) fn has_inner(&self) -> bool {
+        !self.inner.is_empty()
+    }
+
+    /// The first reason why a side of it cannot be used.
+    pub(crate) fn fault(&self) -> Option<&Error> {
+        self.new.iter().chain(&self.old).find_map(|side| side.fault.as_deref())
+    }
+}
+
+impl Side {
+    /// Takes what was read, and leaves in `object` only links that are entries.
+    fn fill(side: &mut Option<Self>, object: &mut Object) {
+        if let Some(side) = side {
+            (side.shape, side.meta, side.fault) = (object.shape, object.meta, object.fault.take());
+            if side.shape != Shape::Directory || side.fault.is_some() {
+                mem::take(&mut object.links);
+            }
+        }
+    }
+}
+
+impl Differences {
+    /// Starts before the pair of the tops.
+    pub(crate) fn walk(&self) -> Walk<'_> {
+        Walk { pairs: &self.0, path: Vec::new(), open: Vec::new(), at: None, started: false }
+    }
+
+    /// The first reason why some entry cannot be used. Under such a one, the pairs tell nothing.
+    pub(crate) fn fault(&self) -> Option<&Error> {
+        self.0.iter().find_map(Pair::fault)
+    }
+
+    /// The entries that a walk meets. A few blocks that link each other twice hold billions.
+    fn count(&self) -> usize {
+        let mut counts = vec![None; self.0.len()];
+        let mut stack = Vec::from_iter(self.0.first().map(|_| (0, false)));
+        while let Some((place, inner_counted)) = stack.pop() {
+            let inner = self.0[place].inner.iter().map(|&(_, inner)| inner);
+            if inner_counted {
+                let below = inner.clone().filter_map(|inner| counts[inner]);
+                counts[place] = Some(below.fold(inner.len(), usize::saturating_add));
+            } else if counts[place].is_none() {
+                stack.push((place, true));
+                stack.extend(inner.filter(|&inner| self.0[inner].has_inner()).map(|i| (i, false)));
+            }
+        }
+        counts.first().copied().flatten().unwrap_or(0)
+    }
+}
+
+/// Visits the pairs depth first, each directory before its entries, and those by name.
+pub(crate) struct Walk<'a> {
+    pairs: &'a [Pair],
+    path: Vec<u8>,
+    /// For each directory on the way, the length of its path and the entries still to come.
+    open: Vec<(usize, &'a [(FileName, usize)])>,
+    /// The pair whose entries come next.
+    at: Option<&'a Pair>,
+    started: bool,
+}
+
+impl<'a> Walk<'a> {
+    /// The path of the latest pair, with `/` between its names. That of the tops is empty.
+    pub(crate) fn path(&self) -> &[u8] {
+        &self.path
+    }
+
+    /// How many names that path has.
+    pub(crate) fn depth(&self) -> usize {
+        self.open.len()
+    }
+
+    /// Passes over all that lies under the latest pair.
+    pub(crate) fn skip_inner(&mut self) {
+        self.at = None;
+    }
+}
+
+impl<'a> Iterator for Walk<'a> {
+    /// The entry's own name, and its versions.
+    type Item = (&'a [u8], &'a Pair);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if !mem::replace(&mut self.started, true) {
+            self.at = self.pairs.first();
+            return self.at.map(|tops| (&[][..], tops));
+        }
+        self.open.extend(self.at.take().map(|pair| (self.path.len(), &pair.inner[..])));
+        loop {
+            let (len, rest) = self.open.last_mut()?;
+            let Some((name, place)) = rest.split_off_first() else {
+                self.open.pop();
+                continue;
+            };
+            self.path.truncate(*len);
+            self.path.extend((*len > 0).then_some(b'/'));
+            self.path.extend_from_slice(name);
+            self.at = Some(&self.pairs[*place]);
+            return Some((name, &self.pairs[*place]));
+        }
+    }
+}
