@@ -49,6 +49,8 @@ struct Driver<'a, T, W, B, F> {
     /// Replies since the last write.
     deferrals: usize,
     unflushed: bool,
+    /// Whether anything has been written.
+    greeted: bool,
     read_error: Option<io::Error>,
     write_error: Option<io::Error>,
     trace: Trace,
@@ -77,6 +79,7 @@ where
             cancelled: false,
             deferrals: 0,
             unflushed: false,
+            greeted: false,
             read_error: None,
             write_error: None,
             trace: Trace::new(),
@@ -87,8 +90,11 @@ where
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Faults> {
         let _entered = self.trace.enter();
         for _ in 0..Self::TURN {
-            // A greeting must be out before a store request that may block for long.
-            let overdue = self.unflushed && self.reported.stage == crate::Stage::Handshake
+            // A store request may block for long, so a greeting must be out before it, and no frame
+            // half written, which would leave no place for a keepalive.
+            let overdue = self.unflushed
+                && (W::BLOCKS || self.reported.stage == crate::Stage::Handshake)
+                || !self.greeted && self.machine.unsent() > 0
                 || self.machine.unsent() >= Self::FLIGHT
                 || self.deferrals >= Self::MAX_DEFERRALS;
             let moved = (overdue && self.write(cx)) || self.serve(cx) || self.write(cx);
@@ -151,7 +157,7 @@ where
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
                 written => output.advance(written),
             }
-            self.unflushed = true;
+            (self.unflushed, self.greeted) = (true, true);
         } else if self.unflushed {
             ready!(self.transport.poll_flush(cx))?;
             self.unflushed = false;
@@ -223,7 +229,7 @@ impl Faults {
     }
 }
 
-fn is_timeout(error: &io::Error) -> bool {
+pub(crate) fn is_timeout(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::TimedOut | io::ErrorKind::WouldBlock)
 }
 

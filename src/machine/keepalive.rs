@@ -14,8 +14,8 @@ pub struct Keepalive(pub(crate) Port);
 impl Keepalive {
     /// The bytes to write, unless the peer cannot take them or may have read its last message.
     ///
-    /// Ask about once a second, and only while all of the session's [`Output`](crate::Output) that
-    /// you have seen is written, so that they fall between two frames.
+    /// Ask about once a second. They must fall between two frames, so ask only if you have written
+    /// nothing of the session's since you last found its [`output`](crate::Machine::output) empty.
     pub fn bytes(&self) -> Option<&'static [u8]> {
         self.0.shared().pulse.is_due().then_some(&KEEPALIVE)
     }

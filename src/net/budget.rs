@@ -1,4 +1,4 @@
-//! The sessions of a server, and the one buffer budget that they share.
+//! The sessions of a server, and the places and the one buffer budget that they share.
 //!
 //! While the total is over the budget, a session that wants more waits for others to drain. Those
 //! that hold their bytes without getting anywhere are cut off, the worst first.
@@ -8,6 +8,8 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use super::Interrupt;
+use super::stall::Stall;
+use crate::error::Limit;
 use crate::machine::Progress;
 
 pub(super) struct Budget {
@@ -29,7 +31,9 @@ struct Account {
     /// Blocks moved or checked, and when that last changed.
     headway: (u64, Instant),
     cut: Interrupt,
-    evicted: bool,
+    stall: Stall,
+    /// The limit for whose sake it was cut off.
+    evicted: Option<Limit>,
 }
 
 impl Budget {
@@ -42,18 +46,47 @@ impl Budget {
         Self { limit, ledger: Mutex::default(), released: Condvar::new() }
     }
 
-    /// Admits a session that `cut` can interrupt, unless there are `max` already.
-    pub(super) fn admit(&self, max: usize, cut: Interrupt) -> Option<Share<'_>> {
+    /// Waits until there are fewer than `max` sessions, or `gives_up`. Returns whether there are.
+    ///
+    /// It cuts off the longest-stalled session once that has stalled for `patience`.
+    pub(super) fn make_room(
+        &self,
+        max: usize,
+        patience: Duration,
+        gives_up: impl Fn() -> bool,
+    ) -> bool {
         let mut ledger = self.ledger();
-        if ledger.sessions.len() >= max {
-            return None;
+        while ledger.sessions.len() >= max {
+            if ledger.sessions.values().all(|account| account.evicted.is_none()) {
+                let accounts = ledger.sessions.values_mut();
+                let stalls = accounts.map(|account| (account.stall.duration(), account));
+                match stalls.max_by_key(|&(stall, _)| stall) {
+                    Some((stall, worst)) if stall >= patience => {
+                        worst.evicted = Some(Limit::Connections);
+                        (worst.cut)();
+                    }
+                    _ if gives_up() => return false,
+                    _ => {}
+                }
+            }
+            ledger = self.wait(ledger);
         }
+        true
+    }
+
+    /// Admits a session that `cut` can interrupt.
+    pub(super) fn admit(&self, cut: Interrupt) -> Share<'_> {
+        let mut ledger = self.ledger();
         ledger.next_id += 1;
-        let id = ledger.next_id;
-        ledger
-            .sessions
-            .insert(id, Account { held: 0, headway: (0, Instant::now()), cut, evicted: false });
-        Some(Share { budget: self, id })
+        let (id, headway, stall) = (ledger.next_id, (0, Instant::now()), Stall::default());
+        ledger.sessions.insert(id, Account { held: 0, headway, cut, stall, evicted: None });
+        Share { budget: self, id }
+    }
+
+    /// Waits a moment, or until a session lets go of something.
+    fn wait<'a>(&self, ledger: MutexGuard<'a, Ledger>) -> MutexGuard<'a, Ledger> {
+        let waited = self.released.wait_timeout(ledger, Self::STALLED / 5);
+        waited.unwrap_or_else(PoisonError::into_inner).0
     }
 
     /// Interrupts every session.
@@ -72,7 +105,7 @@ impl Ledger {
     /// Cuts off stalled sessions until what the others hold fits `limit`.
     fn evict(&mut self, limit: usize) {
         let mut staying: Vec<_> =
-            self.sessions.values_mut().filter(|account| !account.evicted).collect();
+            self.sessions.values_mut().filter(|account| account.evicted.is_none()).collect();
         let mut held: usize = staying.iter().map(|account| account.held).sum();
         let now = Instant::now();
         staying.retain(|account| {
@@ -83,7 +116,7 @@ impl Ledger {
             && let Some(worst) = staying.pop()
         {
             held -= worst.held;
-            worst.evicted = true;
+            worst.evicted = Some(Limit::Buffer);
             (worst.cut)();
         }
     }
@@ -116,23 +149,26 @@ impl Share<'_> {
             |ledger: &Ledger| ledger.total > limit && ledger.total - progress.buffered > limit / 8;
         let growing = progress.buffered > before.max(Budget::FREE);
         loop {
-            if ledger.stopping || ledger.sessions[&self.id].evicted {
+            if ledger.stopping || ledger.sessions[&self.id].evicted.is_some() {
                 return false;
             } else if !growing || !must_wait(&ledger) {
                 return true;
             }
             ledger.evict(limit);
-            let waited = self.budget.released.wait_timeout(ledger, Budget::STALLED / 5);
-            ledger = waited.unwrap_or_else(PoisonError::into_inner).0;
+            ledger = self.budget.wait(ledger);
         }
     }
 
-    pub(super) fn is_evicted(&self) -> bool {
+    pub(super) fn evicted(&self) -> Option<Limit> {
         self.budget.ledger().sessions[&self.id].evicted
     }
 
     pub(super) fn is_stopping(&self) -> bool {
         self.budget.ledger().stopping
+    }
+
+    pub(super) fn stall(&self) -> Stall {
+        self.budget.ledger().sessions[&self.id].stall.clone()
     }
 }
 

@@ -1,11 +1,14 @@
 //! One session over one connection, with timeouts and a clean close.
 
 use std::cell::Cell;
-use std::io::{self, IoSlice, Read, Write};
+use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::ops::ControlFlow;
-use std::time::{Duration, Instant};
+use std::thread;
+use std::time::Duration;
 
+use super::beacon::Beacon;
+use super::timed::Timed;
 use crate::blocking;
 use crate::error::Error;
 use crate::machine::{Progress, Stage};
@@ -19,6 +22,13 @@ pub trait Connection: Read + Write {
 
     /// Tells the peer that nothing more will be written.
     fn close_write(&mut self) -> io::Result<()>;
+
+    /// A second way to write, under the same timeout, by which another thread sends keepalives.
+    ///
+    /// Without one, a session neither sends nor gets any, and a busy peer counts as silent.
+    fn writer(&self) -> Option<Box<dyn Write + Send>> {
+        None
+    }
 }
 
 impl Connection for TcpStream {
@@ -28,6 +38,10 @@ impl Connection for TcpStream {
 
     fn close_write(&mut self) -> io::Result<()> {
         self.shutdown(Shutdown::Write)
+    }
+
+    fn writer(&self) -> Option<Box<dyn Write + Send>> {
+        Some(Box::new(self.try_clone().ok()?))
     }
 }
 
@@ -40,6 +54,10 @@ impl Connection for std::os::unix::net::UnixStream {
     fn close_write(&mut self) -> io::Result<()> {
         self.shutdown(Shutdown::Write)
     }
+
+    fn writer(&self) -> Option<Box<dyn Write + Send>> {
+        Some(Box::new(self.try_clone().ok()?))
+    }
 }
 
 /// How long to wait for a peer. Nothing limits the time that a session takes in all.
@@ -48,8 +66,8 @@ impl Connection for std::os::unix::net::UnixStream {
 pub struct Timeouts {
     /// For the whole of the peer's `hello`. The default is 10 seconds.
     pub handshake: Option<Duration>,
-    /// For any write, and any read after that. The default is 10 minutes, because a peer is silent
-    /// while it walks its store.
+    /// For a peer that neither sends nor takes a byte. The default is 10 minutes, because one that
+    /// sends no keepalives is silent while it walks its store. Others send one each second.
     pub idle: Option<Duration>,
 }
 
@@ -61,6 +79,8 @@ impl Default for Timeouts {
 
 /// Runs `session` like [`blocking::run_with`], within `timeouts`.
 ///
+/// If the connection has a second [`writer`](Connection::writer), a thread sends keepalives.
+///
 /// After sending an `error` it half-closes the connection and drains it for a moment, so that the
 /// peer gets to read it.
 pub fn run(
@@ -71,10 +91,15 @@ pub fn run(
     mut on_progress: impl FnMut(&Progress) -> ControlFlow<()>,
 ) -> Result<Report, Error> {
     let greeted = Cell::new(false);
-    let stream = Timed::new(connection, &greeted, timeouts);
-    let outcome = blocking::run_with(session, stream, store, |progress| {
-        greeted.set(progress.stage != Stage::Handshake);
-        on_progress(progress)
+    let beacon =
+        connection.writer().map(|writer| Beacon::new(writer, session.keepalive(), timeouts));
+    let outcome = thread::scope(|scope| {
+        let _shining = beacon.as_ref().map(|beacon| beacon.start(scope));
+        let stream = Timed::new(connection, &greeted, timeouts, beacon.as_ref());
+        blocking::run_with(session, stream, store, |progress| {
+            greeted.set(progress.stage != Stage::Handshake);
+            on_progress(progress)
+        })
     });
     // Whoever cancels wants the connection gone now.
     if outcome
@@ -90,57 +115,7 @@ fn linger(connection: &mut (impl Connection + ?Sized)) -> io::Result<()> {
     const LINGER: Duration = Duration::from_millis(500);
     connection.close_write()?;
     let greeted = Cell::new(false);
-    let stream = Timed::new(connection, &greeted, Timeouts { handshake: Some(LINGER), idle: None });
+    let timeouts = Timeouts { handshake: Some(LINGER), idle: None };
+    let stream = Timed::new(connection, &greeted, timeouts, None);
     io::copy(&mut stream.take(1 << 20), &mut io::sink()).map(|_| ())
-}
-
-struct Timed<'a, C: ?Sized> {
-    connection: &'a mut C,
-    greeted: &'a Cell<bool>,
-    timeouts: Timeouts,
-    /// When the wait for the greeting began. A push client writes its advertisement before that.
-    first_read: Option<Instant>,
-    /// What the connection is set to, once it is.
-    armed: Option<Option<Duration>>,
-}
-
-impl<'a, C: Connection + ?Sized> Timed<'a, C> {
-    fn new(connection: &'a mut C, greeted: &'a Cell<bool>, timeouts: Timeouts) -> Self {
-        Self { connection, greeted, timeouts, first_read: None, armed: None }
-    }
-
-    fn arm(&mut self, timeout: Option<Duration>) -> io::Result<&mut C> {
-        if self.armed != Some(timeout) {
-            self.connection.set_timeout(timeout)?;
-            self.armed = Some(timeout);
-        }
-        Ok(self.connection)
-    }
-}
-
-impl<C: Connection + ?Sized> Read for Timed<'_, C> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.greeted.get() {
-            return self.arm(self.timeouts.idle)?.read(buffer);
-        }
-        let waited = self.first_read.get_or_insert_with(Instant::now).elapsed();
-        match self.timeouts.handshake.map(|timeout| timeout.saturating_sub(waited)) {
-            Some(Duration::ZERO) => Err(io::ErrorKind::TimedOut.into()),
-            left => self.arm(left)?.read(buffer),
-        }
-    }
-}
-
-impl<C: Connection + ?Sized> Write for Timed<'_, C> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.arm(self.timeouts.idle)?.write(bytes)
-    }
-
-    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        self.arm(self.timeouts.idle)?.write_vectored(slices)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.connection.flush()
-    }
 }

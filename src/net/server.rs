@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use super::budget::{Budget, Share};
+use super::stall::Watched;
 use super::{Connection, Timeouts};
 use crate::error::{Error, Limit};
 use crate::machine::{Limits, Progress};
@@ -44,7 +45,14 @@ pub struct Server<L> {
 #[non_exhaustive]
 pub struct ServerLimits {
     /// Sessions at once. The default is 256.
+    ///
+    /// A further client takes the place of the one that has stalled longest, if that is 2 seconds
+    /// or more. Otherwise it is refused.
     pub connections: usize,
+    /// The file descriptors that the process may have open. By default they are not counted.
+    ///
+    /// Each session is allowed [`Self::DESCRIPTORS`]. A client for which too few are left waits.
+    pub descriptors: Option<usize>,
     /// The bytes that all sessions together may buffer. The default is 256 MiB.
     ///
     /// Beyond it sessions wait for each other, and those that have stalled are cut off.
@@ -56,6 +64,18 @@ pub struct ServerLimits {
     pub session: Limits,
 }
 
+impl ServerLimits {
+    /// The file descriptors set aside for a session: three for its connection, and the rest for its
+    /// store. The server itself counts as three sessions.
+    pub const DESCRIPTORS: usize = 8;
+
+    /// The sessions that the descriptors suffice for.
+    fn affordable(&self) -> usize {
+        let sessions = self.descriptors.map_or(usize::MAX, |count| count / Self::DESCRIPTORS);
+        sessions.saturating_sub(3).max(1)
+    }
+}
+
 impl Default for ServerLimits {
     fn default() -> Self {
         let session = Limits {
@@ -65,7 +85,8 @@ impl Default for ServerLimits {
             window: 8 << 20,
             ..Limits::default()
         };
-        Self { connections: 256, buffer: 256 << 20, timeouts: Timeouts::default(), session }
+        let timeouts = Timeouts::default();
+        Self { connections: 256, descriptors: None, buffer: 256 << 20, timeouts, session }
     }
 }
 
@@ -123,10 +144,11 @@ impl<L: Listener> Server<L> {
         let (budget, policy, limits) =
             (Budget::new(self.limits.buffer), &self.policy, &self.limits);
         let (store, log) = (&store, &log);
+        let mut refused = None;
         thread::scope(|scope| {
             loop {
                 let accepted = self.listener.accept();
-                if self.stopper.stopped.load(Ordering::SeqCst) {
+                if self.is_stopped() {
                     return budget.stop();
                 }
                 let Ok((mut connection, peer, cut)) = accepted else {
@@ -134,7 +156,10 @@ impl<L: Listener> Server<L> {
                     thread::sleep(Duration::from_millis(50));
                     continue;
                 };
-                let Some(share) = budget.admit(limits.connections, cut) else {
+                if !self.make_room(&budget, &mut refused) {
+                    if self.is_stopped() {
+                        return budget.stop();
+                    }
                     let error = Error::limit(Limit::Connections, limits.connections);
                     let message = Message::Error {
                         code: Code::Limit.to_string(),
@@ -143,8 +168,8 @@ impl<L: Listener> Server<L> {
                     _ = connection.write_all(&message.to_frame());
                     log(Served::refused(peer, error));
                     continue;
-                };
-                let address = peer.clone();
+                }
+                let (address, share) = (peer.clone(), budget.admit(cut));
                 let work =
                     move || log(serve(peer, connection, &store(), policy.clone(), limits, share));
                 if let Err(error) =
@@ -158,11 +183,34 @@ impl<L: Listener> Server<L> {
             }
         });
     }
+
+    /// Whether a new client can be served. `refused` is when one last could not.
+    fn make_room(&self, budget: &Budget, refused: &mut Option<Instant>) -> bool {
+        const STALLED: Duration = Duration::from_secs(2);
+        let ServerLimits { connections, .. } = self.limits;
+        if self.limits.affordable() < connections {
+            // Nobody is turned away here, so there is time to be surer of a stall.
+            return budget.make_room(self.limits.affordable(), 2 * STALLED, || self.is_stopped());
+        }
+        // Sessions that have only just come may yet stall, but a queue cannot wait for that each.
+        let busy = refused.is_some_and(|refused| refused.elapsed() < STALLED);
+        let deadline = Instant::now() + if busy { Duration::ZERO } else { STALLED * 5 / 4 };
+        let gives_up = || self.is_stopped() || Instant::now() >= deadline;
+        let room = budget.make_room(connections, STALLED, gives_up);
+        if !room {
+            *refused = Some(Instant::now());
+        }
+        room
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.stopper.stopped.load(Ordering::SeqCst)
+    }
 }
 
 fn serve(
     peer: String,
-    mut connection: impl Connection,
+    connection: impl Connection,
     store: &impl Store,
     policy: Policy,
     limits: &ServerLimits,
@@ -172,12 +220,17 @@ fn serve(
         true => ControlFlow::Continue(()),
         false => ControlFlow::Break(()),
     };
+    let mut connection = Watched::new(connection, share.stall());
     let mut served = Served::run(peer, &mut connection, store, policy, limits, account);
-    match served.outcome {
-        Err(Error::Cut { .. } | Error::Cancelled) if share.is_evicted() => {
-            served.outcome = Err(Error::limit(Limit::Buffer, limits.buffer));
+    match (&served.outcome, share.evicted()) {
+        (Err(Error::Cut { .. } | Error::Cancelled), Some(limit)) => {
+            let sessions = limits.connections.min(limits.affordable());
+            let max = if limit == Limit::Buffer { limits.buffer } else { sessions };
+            served.outcome = Err(Error::limit(limit, max));
         }
-        Err(Error::Cut { .. }) if share.is_stopping() => served.outcome = Err(Error::Cancelled),
+        (Err(Error::Cut { .. }), _) if share.is_stopping() => {
+            served.outcome = Err(Error::Cancelled)
+        }
         _ => {}
     }
     served
@@ -223,8 +276,12 @@ impl Listener for TcpListener {
     type Connection = TcpStream;
 
     fn accept(&self) -> io::Result<(TcpStream, String, Interrupt)> {
+        // A client is taken from the backlog only if its second descriptor can be had too.
+        let spare = self.try_clone()?;
         let (stream, peer) = TcpListener::accept(self)?;
-        stream.set_nodelay(true)?;
+        drop(spare);
+        // macOS refuses once the peer has closed, and what that sent is still to be read.
+        _ = stream.set_nodelay(true);
         let other = stream.try_clone()?;
         Ok((stream, peer.to_string(), Box::new(move || _ = other.shutdown(Shutdown::Both))))
     }
@@ -240,7 +297,9 @@ impl Listener for std::os::unix::net::UnixListener {
     type Connection = std::os::unix::net::UnixStream;
 
     fn accept(&self) -> io::Result<(Self::Connection, String, Interrupt)> {
+        let spare = self.try_clone()?;
         let (stream, _) = Self::accept(self)?;
+        drop(spare);
         let other = stream.try_clone()?;
         Ok((stream, "unix".into(), Box::new(move || _ = other.shutdown(Shutdown::Both))))
     }

@@ -94,10 +94,24 @@ fn each_limit_can_be_set() {
 
     let server = limited("--max-connections 1");
     let mut first = connect(&server);
+    first.write_all(&hello(Op::Pull)).unwrap();
     first.read_exact(&mut [0]).unwrap();
-    assert!(
-        matches!(&last_words(connect(&server))[..], [Message::Error { code, .. }] if code == Code::Limit.as_str())
-    );
+    // The start of a long message, and then enough of it never to stall.
+    first.write_all(&[0xff, 0xff, 0xff, 0x0f]).unwrap();
+    let refused = AtomicBool::new(false);
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            while !refused.load(Ordering::SeqCst) && first.write_all(&[0xa1; 2048]).is_ok() {
+                thread::sleep(Duration::from_millis(10));
+            }
+        });
+        let words = last_words(connect(&server));
+        refused.store(true, Ordering::SeqCst);
+        assert!(
+            matches!(&words[..], [Message::Error { code, .. }] if code == Code::Limit.as_str())
+        );
+    });
+    world.fails("b pull ./a many --max-blocks 20", 1, "raise --max-blocks");
 
     let server = limited("--handshake-timeout 100ms --idle-timeout 0");
     assert_eq!(last_words(connect(&server)).len(), 1);
@@ -105,6 +119,42 @@ fn each_limit_can_be_set() {
     let mut greeted = connect(&server);
     greeted.write_all(&hello(Op::Pull)).unwrap();
     assert_eq!(last_words(greeted).len(), 2);
+}
+
+#[test]
+fn a_full_server_drops_its_longest_stalled_connection() {
+    let world = World::new();
+    world.commit("hub", "main", leaf(&world.memory, "file"));
+    let server = world.serve("hub serve --listen 0 --max-connections 3");
+    let greet = |_| {
+        let mut stream = connect(&server);
+        stream.write_all(&hello(Op::Pull)).unwrap();
+        stream.read_exact(&mut [0]).unwrap();
+        stream
+    };
+    let idle: Vec<_> = (0..3).map(greet).collect();
+    world.ok(&format!("a pull {}", server.address));
+    let is_closed = |mut stream: &TcpStream| {
+        stream.set_nonblocking(true).unwrap();
+        stream.read_to_end(&mut Vec::new()).is_ok()
+    };
+    assert_eq!(idle.iter().filter(|stream| is_closed(stream)).count(), 1);
+}
+
+#[test]
+fn a_server_that_is_short_of_descriptors_makes_clients_wait() {
+    let mut world = World::new();
+    for i in 0..24 {
+        let tree = world.tree(4, 50_000);
+        world.commit("a", &format!("name{i}"), tree.root());
+    }
+    let script = "ulimit -n 48; exec dagsync --store hub serve --listen 0 --allow push";
+    let server = world.start(world.shell(script));
+    let push = |i| world.command(&format!("a -q push {} name{i}", server.address)).spawn().unwrap();
+    for mut push in Vec::from_iter((0..24).map(push)) {
+        assert!(push.wait().unwrap().success());
+    }
+    assert_eq!(world.ok("hub refs"), world.ok("a refs"));
 }
 
 /// What a bad client writes, after which it neither reads nor hangs up.

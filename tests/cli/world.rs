@@ -91,8 +91,12 @@ impl World {
 
     /// Starts `serve` with these arguments after the store, logging to `server.log`.
     pub(crate) fn serve(&self, line: &str) -> Running {
+        self.start(self.command(line))
+    }
+
+    pub(crate) fn start(&self, mut server: Command) -> Running {
         let log = fs::File::create(self.path("server.log")).unwrap();
-        let mut child = self.command(line).stdout(Stdio::piped()).stderr(log).spawn().unwrap();
+        let mut child = server.stdout(Stdio::piped()).stderr(log).spawn().unwrap();
         let address = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
         Running { child, address }
     }

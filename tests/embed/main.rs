@@ -11,6 +11,7 @@ mod control;
 mod disk;
 mod executors;
 mod heap;
+mod keepalive;
 mod slow;
 mod spread;
 mod timeouts;

@@ -62,13 +62,18 @@ impl LinkArgs {
     ) -> Result<Report, Failure> {
         let mut timeouts = Timeouts::default();
         timeouts.idle = args::timeout(self.timeout);
-        timeouts.handshake = timeouts.handshake.zip(timeouts.idle).map(|(a, b)| a.min(b));
+        let connecting = timeouts.handshake.zip(timeouts.idle).map(|(a, b)| a.min(b));
+        // ssh may be waiting for a passphrase, and a server for file descriptors. Only a pull into a
+        // new store may not speak first, so only a pull can face another protocol's silence.
+        timeouts.handshake = match (remote, access) {
+            (Remote::Tcp(_) | Remote::Unix(_), Access::Read) => {
+                timeouts.idle.map(|idle| idle.min(Duration::from_secs(60)))
+            }
+            _ => timeouts.idle,
+        };
         let (mut connection, far): (Box<dyn Connection>, _) = match remote {
             Remote::Tcp(address) => (
-                Box::new(
-                    connect(address, timeouts.handshake)
-                        .doing(format_args!("connect to {remote}"))?,
-                ),
+                Box::new(connect(address, connecting).doing(format_args!("connect to {remote}"))?),
                 Far::Elsewhere,
             ),
             Remote::Unix(path) => (
@@ -81,8 +86,6 @@ impl LinkArgs {
                 (Box::new(near), serve_locally(location, access, far)?)
             }
             Remote::Ssh(ssh) => {
-                // ssh may be waiting for a passphrase.
-                timeouts.handshake = timeouts.idle;
                 let (near, far) = UnixStream::pair().doing("open a socket pair")?;
                 let command = ssh.serve_command(&self.remote_bin, access, self.timeout);
                 (Box::new(near), Far::Ssh(ssh.spawn(&command, far)?))
@@ -114,7 +117,8 @@ fn connect(address: &str, timeout: Option<Duration>) -> io::Result<TcpStream> {
             None => TcpStream::connect(address),
         });
     }
-    result.and_then(|stream| stream.set_nodelay(true).map(|()| stream))
+    // macOS refuses once the server has closed, and its reason is still to be read.
+    result.inspect(|stream| _ = stream.set_nodelay(true))
 }
 
 /// Whoever can open a store can do anything to it, so the policy allows all.
@@ -235,5 +239,9 @@ impl Connection for Recorded {
 
     fn close_write(&mut self) -> io::Result<()> {
         self.connection.close_write()
+    }
+
+    fn writer(&self) -> Option<Box<dyn Write + Send>> {
+        self.connection.writer()
     }
 }

@@ -54,10 +54,8 @@ impl Stdio {
                 return Err(io::ErrorKind::TimedOut.into());
             }
             // Whatever ends the wait, the next attempt shows where things stand.
-            _ = poll(
-                &mut [PollFd::new(&end.0, ready)],
-                Some(&Timespec { tv_sec: 0, tv_nsec: 100_000_000 }),
-            );
+            let wait = self.timeout.unwrap_or(Duration::MAX).min(Duration::from_millis(100));
+            _ = poll(&mut [PollFd::new(&end.0, ready)], Timespec::try_from(wait).ok().as_ref());
         }
     }
 }
@@ -102,6 +100,10 @@ impl Connection for Stdio {
     /// Exiting closes the output, and unlike a socket it loses nothing that was written.
     fn close_write(&mut self) -> io::Result<()> {
         Ok(())
+    }
+
+    fn writer(&self) -> Option<Box<dyn Write + Send>> {
+        Some(Box::new(self.output.0.try_clone().ok()?))
     }
 }
 

@@ -10,8 +10,8 @@ use std::{fs, io, thread};
 
 use dagsync::durable::Durable;
 use dagsync::net::{Listener, Served, Server, ServerLimits};
-use dagsync::{HashFn, Pattern, Policy, Status};
-use rustix::process::{Resource, getrlimit, setrlimit};
+use dagsync::{Error, HashFn, Pattern, Policy, Status};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 use signal_hook::iterator::Signals;
 
@@ -186,12 +186,8 @@ struct Service<'a> {
 }
 
 impl Service<'_> {
-    fn listen(self, listener: impl Listener, address: &str) -> Outcome {
-        // Each session holds several descriptors, and the usual soft limit is only 1,024.
-        let mut files = getrlimit(Resource::Nofile);
-        files.current = files.maximum;
-        _ = setrlimit(Resource::Nofile, files);
-
+    fn listen(mut self, listener: impl Listener, address: &str) -> Outcome {
+        self.limits.descriptors = raise_file_limit(self.limits.connections);
         let server = Server::new(listener, self.policy, self.limits).doing("start the server")?;
         let (mut signals, stopper) =
             (Signals::new(signals::stopping()).doing("handle signals")?, server.stopper());
@@ -210,14 +206,34 @@ impl Service<'_> {
         let served =
             Served::run("stdio".into(), &mut stdio, &self.store, self.policy, &self.limits, go_on);
         drop(stdio);
-        served.outcome.as_ref().map_err(|error| Failure::from(error.clone()))?;
+        served.outcome.as_ref().map_err(|error| match error {
+            // ssh shows this to the client, which is not to learn the store's path.
+            Error::Store(cause) if cause.is_full() => Failure::new("the store is full"),
+            error => error.clone().into(),
+        })?;
         log(self.ui, &served);
         Ok(Exit::Done)
     }
 }
 
+/// Makes room for `sessions` if the system allows it, and returns the limit that then holds.
+fn raise_file_limit(sessions: usize) -> Option<usize> {
+    // macOS refuses an infinite limit, and is sure to grant only this one.
+    const OPEN_MAX: u64 = 10_240;
+    let needed = (sessions as u64).saturating_mul(2 * ServerLimits::DESCRIPTORS as u64);
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    for wanted in [OPEN_MAX, needed.max(OPEN_MAX)] {
+        let wanted = maximum.map_or(wanted, |maximum| maximum.min(wanted));
+        if current.is_some_and(|current| current < wanted) {
+            _ = setrlimit(Resource::Nofile, Rlimit { current: Some(wanted), maximum });
+        }
+    }
+    getrlimit(Resource::Nofile).current.and_then(|current| current.try_into().ok())
+}
+
 fn log(ui: &Ui, Served { peer, duration, progress, outcome, .. }: &Served) {
-    if ui.quiet && outcome.is_ok() {
+    let missing = outcome.as_ref().map_or(&[][..], |report| &report.missing);
+    if ui.quiet && outcome.is_ok() && missing.is_empty() {
         return;
     }
     let time = ui::time(ui::now());
@@ -235,7 +251,7 @@ fn log(ui: &Ui, Served { peer, duration, progress, outcome, .. }: &Served) {
         );
         let (blocks, bytes) = (progress.blocks, progress.bytes);
         return ui.notice(json!({
-            "time": time, "peer": peer, "op": op, "blocks": blocks, "bytes": bytes, "seconds": seconds, "names": names, "error": error,
+            "time": time, "peer": peer, "op": op, "blocks": blocks, "bytes": bytes, "seconds": seconds, "names": names, "missing": missing.len(), "error": error,
         }));
     }
     let result = match outcome {
@@ -244,8 +260,14 @@ fn log(ui: &Ui, Served { peer, duration, progress, outcome, .. }: &Served) {
             .fold(report.op.to_string(), |text, (status, n)| format!("{text}, {n} {status}")),
         Err(error) => format!("failed: {error}"),
     };
+    let lacked = missing.first().map_or(String::new(), |first| {
+        format!(
+            ", {} missing or damaged, such as {first}",
+            ui::count(missing.len() as u64, "block")
+        )
+    });
     ui.notice(format_args!(
-        "{time} {peer} {} in {seconds:.2} s: {result}",
+        "{time} {peer} {} in {seconds:.2} s: {result}{lacked}",
         ui::amount(progress.blocks, progress.bytes)
     ));
 }

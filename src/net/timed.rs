@@ -1,0 +1,151 @@
+//! A connection that fails once its peer has been silent for too long.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::io::{self, IoSlice, Read, Write};
+use std::time::{Duration, Instant};
+
+use super::beacon::Beacon;
+use super::{Connection, Timeouts};
+use crate::drive::is_timeout;
+
+pub(super) struct Timed<'a, C: ?Sized> {
+    connection: &'a mut C,
+    greeted: &'a Cell<bool>,
+    timeouts: Timeouts,
+    beacon: Option<&'a Beacon>,
+    /// When the wait for the greeting began. A push client writes its advertisement before that.
+    first_read: Option<Instant>,
+    /// What the connection is set to, once it is.
+    armed: Option<Option<Duration>>,
+    /// What the peer sent while we wrote, which is keepalives or else an `error`.
+    overheard: VecDeque<u8>,
+    last_read: Instant,
+}
+
+impl<'a, C: Connection + ?Sized> Timed<'a, C> {
+    /// Enough for the keepalives of a pack that takes a day and a half.
+    const MAX_OVERHEARD: usize = 256 << 10;
+
+    pub(super) fn new(
+        connection: &'a mut C,
+        greeted: &'a Cell<bool>,
+        timeouts: Timeouts,
+        beacon: Option<&'a Beacon>,
+    ) -> Self {
+        let (overheard, last_read) = (VecDeque::new(), Instant::now());
+        Self {
+            connection,
+            greeted,
+            timeouts,
+            beacon,
+            first_read: None,
+            armed: None,
+            overheard,
+            last_read,
+        }
+    }
+
+    /// The beacon shares the timeout, so with one no call may wait for longer than its interval.
+    fn arm(&mut self, timeout: Option<Duration>) -> io::Result<&mut C> {
+        let timeout = self.beacon.map(|beacon| beacon.interval).into_iter().chain(timeout).min();
+        if self.armed != Some(timeout) {
+            match self.connection.set_timeout(timeout) {
+                // macOS refuses once the peer has closed. Then no call waits, and its reply is due.
+                Err(error)
+                    if error.kind() == io::ErrorKind::InvalidInput
+                        && timeout != Some(Duration::ZERO) => {}
+                set => set?,
+            }
+            self.armed = Some(timeout);
+        }
+        Ok(self.connection)
+    }
+
+    /// Whether `result` is only the end of an interval, in a silence that began at `since`.
+    fn goes_on<T>(&self, result: &io::Result<T>, since: Instant, limit: Option<Duration>) -> bool {
+        self.beacon.is_some()
+            && result.as_ref().is_err_and(is_timeout)
+            && limit.is_none_or(|limit| since.elapsed() < limit)
+    }
+
+    /// Takes in what the peer has sent, if that has not been done for an interval. Returns whether
+    /// there was anything.
+    fn overhear(&mut self) -> bool {
+        let due = self.beacon.is_some_and(|beacon| self.last_read.elapsed() >= beacon.interval);
+        if !due || self.overheard.len() >= Self::MAX_OVERHEARD {
+            return false;
+        }
+        let mut buffer = [0; 4096];
+        let read = self.arm(Some(Duration::from_millis(1))).and_then(|c| c.read(&mut buffer));
+        // The end of input, or a failure, will show again.
+        let count = read.unwrap_or(0);
+        self.overheard.extend(&buffer[..count]);
+        self.last_read = Instant::now();
+        count > 0
+    }
+
+    fn send(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        let mut since = Instant::now();
+        loop {
+            if self.overhear() {
+                since = Instant::now();
+            }
+            let written = self.arm(self.timeouts.idle)?.write_vectored(slices);
+            if !self.goes_on(&written, since, self.timeouts.idle) {
+                return written;
+            }
+        }
+    }
+}
+
+impl<C: Connection + ?Sized> Read for Timed<'_, C> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if !self.overheard.is_empty() {
+            return self.overheard.read(buffer);
+        }
+        let (since, limit) = match self.greeted.get() {
+            true => (Instant::now(), self.timeouts.idle),
+            false => (*self.first_read.get_or_insert_with(Instant::now), self.timeouts.handshake),
+        };
+        loop {
+            let timeout = match limit {
+                Some(limit) if !self.greeted.get() => Some(limit.saturating_sub(since.elapsed())),
+                limit => limit,
+            };
+            if timeout == Some(Duration::ZERO) {
+                return Err(io::ErrorKind::TimedOut.into());
+            }
+            let read = self.arm(timeout)?.read(buffer);
+            if !self.goes_on(&read, since, limit) {
+                self.last_read = Instant::now();
+                return read;
+            }
+        }
+    }
+}
+
+impl<C: Connection + ?Sized> Write for Timed<'_, C> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_vectored(&[IoSlice::new(bytes)])
+    }
+
+    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        let mut owed = self.beacon.map_or(&[][..], Beacon::hold);
+        while !owed.is_empty() {
+            match self.send(&[IoSlice::new(owed)]) {
+                Ok(count @ 1..) => owed = &owed[count..],
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                other => return other,
+            }
+        }
+        self.send(slices)
+    }
+
+    /// A driver flushes only when it has written all its output, which ends with a frame.
+    fn flush(&mut self) -> io::Result<()> {
+        self.connection.flush()?;
+        self.beacon.into_iter().for_each(Beacon::release);
+        Ok(())
+    }
+}
