@@ -267,6 +267,15 @@ pub enum Limit {
     /// Bytes of content in an identity link.
     #[error("the size of an inline block")]
     Inline,
+    /// Bytes of sections in a batch, or of its bases, or of its chunk.
+    #[error("the size of a batch")]
+    Batch,
+    /// Bases of one batch.
+    #[error("the number of bases")]
+    Bases,
+    /// The window that a zstd frame asks for.
+    #[error("the window of a zstd frame")]
+    Window,
     /// Rounds of `have` and `ack`.
     #[error("the number of negotiation rounds")]
     Rounds,

@@ -42,6 +42,7 @@
 //! |---|---|
 //! | `std` (default) | the [`blocking`] driver and the threaded server in `net`; without it the crate is `no_std` |
 //! | `dag-json`, `blake3`, `blake2b` (default) | that [`Codec`] and those [`HashFn`]s |
+//! | `zstd` (default) | [`Compression`] and deltas on the wire |
 //! | `async`, `tokio` | the `future` driver, over `futures-io` streams and tokio's |
 //! | `tracing` | spans and events from both drivers |
 //! | `testing` | a check that your store keeps the contract |
@@ -117,7 +118,9 @@ pub use format::{
     Block, Codec, Formats, HashFn, InvalidName, InvalidPath, Multihash, Name, Path, Pattern,
     Revision, Selection, Target,
 };
-pub use machine::{Config, Demand, Keepalive, Limits, Machine, Progress, Stage};
+pub use machine::{
+    Compression, Config, Demand, Dial, Job, Keepalive, Limits, Machine, Progress, Spawn, Stage,
+};
 #[cfg(all(fuzzing, feature = "disk"))]
 pub use segment::check::check_indexes;
 pub use session::{Fetch, Filter, Mirror, Policy, Pull, Push, Report, Session};

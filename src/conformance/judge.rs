@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::play::{bindings, load};
 use super::{Detail, Ending, Player, Role, Side, Transcript, Vector, VectorError};
 use crate::blocking::{self, Duplex};
-use crate::{Config, job};
+use crate::{Config, MemoryStore, job};
 
 /// How a program did in one role.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,7 +55,8 @@ pub fn judge(
     if ending.as_ref().is_ok_and(|ending| ending.outcome == "skipped") {
         return Ok(Judgement::Skipped);
     }
-    let compared = compare_messages(&side.sends, wrote, is_sink)
+    let blocks = side.before.as_ref().map(|before| load(&side.options, before)).transpose()?;
+    let compared = compare_messages(&side.sends, wrote, is_sink, &blocks.unwrap_or_default())
         .and_then(|()| compare_endings(side, &ending?, is_sink));
     Ok(compared.map_or_else(Judgement::Failed, |()| Judgement::Passed))
 }
@@ -108,9 +109,14 @@ impl<R: Read> Read for Tee<R> {
     }
 }
 
-fn compare_messages(recorded: &[u8], wrote: Vec<u8>, is_sink: bool) -> Result<(), String> {
+fn compare_messages(
+    recorded: &[u8],
+    wrote: Vec<u8>,
+    is_sink: bool,
+    blocks: &MemoryStore,
+) -> Result<(), String> {
     let ((mut expected, _), (actual, fault)) =
-        (judged(recorded.to_vec(), is_sink), judged(wrote, is_sink));
+        (judged(recorded.to_vec(), is_sink, blocks), judged(wrote, is_sink, blocks));
     // An `error` may take the place of any message, so a program may see its cause sooner.
     if expected.last().is_some_and(|last| last["t"] == "error") && actual.last() == expected.last()
     {
@@ -130,8 +136,8 @@ fn compare_messages(recorded: &[u8], wrote: Vec<u8>, is_sink: bool) -> Result<()
 }
 
 /// The messages and sections that the protocol fixes, and why the stream ends badly, if it does.
-fn judged(stream: Vec<u8>, is_sink: bool) -> (Vec<Value>, Option<String>) {
-    let mut transcript = Transcript::new(Detail::Bytes);
+fn judged(stream: Vec<u8>, is_sink: bool, blocks: &MemoryStore) -> (Vec<Value>, Option<String>) {
+    let mut transcript = Transcript::new(Detail::Bytes).with_blocks(blocks.clone());
     let fault = match transcript.read(stream.into()) {
         Err(error) => Some(error.to_string()),
         Ok(()) => (!transcript.is_whole()).then(|| "an unfinished message or pack".into()),
@@ -139,12 +145,17 @@ fn judged(stream: Vec<u8>, is_sink: bool) -> (Vec<Value>, Option<String>) {
     let mut items = Vec::new();
     for mut message in transcript.messages {
         let Value::Object(fields) = &mut message else { continue };
-        let sections = fields.remove("sections");
+        // How a pack is cut and compressed is the source's own choice.
+        if fields.remove("batches").is_some() {
+            fields.insert("t".into(), "pack".into());
+        }
+        let sections = if fields["t"] == "pack" { fields.remove("sections") } else { None };
         fields.remove("message");
         if let Some(Value::Array(caps)) = fields.get_mut("caps") {
             caps.sort_by_key(Value::to_string);
         }
-        let is_choice = ["want", "filter", "have", "missing"].iter().any(|&t| message["t"] == t);
+        let is_choice =
+            ["want", "filter", "have", "again", "missing"].iter().any(|&t| message["t"] == t);
         items.extend((!is_sink || !is_choice).then_some(message));
         let sections = sections.iter().filter_map(Value::as_array).flatten();
         items.extend(sections.map(|section| json!({ "section": section })));

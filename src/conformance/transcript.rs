@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::format::car::{Item, Reader};
-use crate::wire::{Decoder, Frame, Hello, Message, Refs, Resolved, Want, Wanted};
-use crate::{Bytes, Cid, Error, Formats, HashFn, Limits, Name};
+use crate::wire::{Batch, Decoder, Frame, Hello, Message, Refs, Resolved, Want, Wanted};
+use crate::{Bytes, Cid, Error, Formats, HashFn, Limits, MemoryStore, Name};
 
 /// How a [`Transcript`] shows a byte string.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,18 +20,37 @@ pub enum Detail {
 /// Decodes what one side wrote, under the hash function in its `hello`.
 #[derive(Debug)]
 pub struct Transcript {
-    /// Each message so far, as its fields. A `pack` also gets its `roots` and `sections`.
+    /// Each message so far, as its fields. A pack also gets its `roots` and `sections`, and the
+    /// sizes of its compressed `batches`. Those whose bases are not at hand list no sections.
     pub messages: Vec<Value>,
     detail: Detail,
     decoder: Decoder,
     pack: Reader,
+    /// The blocks of the source, and the CIDs by which a batch names them as bases.
+    blocks: Option<MemoryStore>,
+    acked: Vec<Cid>,
+    sections: Vec<Cid>,
 }
 
 impl Transcript {
     /// Starts before `hello`.
     pub fn new(detail: Detail) -> Self {
         let decoder = Decoder::new(HashFn::default(), Limits::default());
-        Self { messages: Vec::new(), detail, decoder, pack: Reader::pack(usize::MAX) }
+        Self {
+            messages: Vec::new(),
+            detail,
+            decoder,
+            pack: Reader::pack(usize::MAX),
+            blocks: None,
+            acked: Vec::new(),
+            sections: Vec::new(),
+        }
+    }
+
+    /// Decodes batches that have bases too, given the blocks of their source.
+    #[must_use]
+    pub fn with_blocks(self, blocks: MemoryStore) -> Self {
+        Self { blocks: Some(blocks), ..self }
     }
 
     /// Takes the next bytes, split anywhere.
@@ -43,9 +62,13 @@ impl Transcript {
                         let hash = Formats::default().hash(&hello.hash);
                         self.decoder.set_hash(hash.unwrap_or_default());
                     }
+                    if let Message::Ack { roots, .. } = &message {
+                        self.acked.extend(roots);
+                    }
                     self.messages.push(self.detail.fields(&message));
                 }
                 Frame::Chunk(chunk) => self.chunk(chunk)?,
+                Frame::Batch(batch) => self.batch(&batch)?,
                 Frame::EndOfPack => {
                     std::mem::replace(&mut self.pack, Reader::pack(usize::MAX)).finish()?;
                 }
@@ -59,11 +82,27 @@ impl Transcript {
         self.decoder.is_idle()
     }
 
+    fn batch(&mut self, batch: &Batch) -> Result<(), Error> {
+        let Batch { size, bases, prefix_size, frame, .. } = batch;
+        let sizes = json!({ "bytes": size, "compressed": frame.len(), "bases": bases.len(), "base_bytes": prefix_size });
+        if let Some(Value::Array(batches)) =
+            self.messages.last_mut().map(|pack| &mut pack["batches"])
+        {
+            batches.push(sizes);
+        }
+        let block = |cid: &Cid| self.blocks.as_ref()?.block(cid);
+        match batch.prefix(&self.acked, &self.sections, block) {
+            Some(prefix) => self.chunk(batch.sections(&prefix)?),
+            None => Ok(()),
+        }
+    }
+
     fn chunk(&mut self, mut chunk: Bytes) -> Result<(), Error> {
         while let (Some(item), Some(pack)) = (self.pack.next(&mut chunk)?, self.messages.last_mut())
         {
             match (item, &mut pack["sections"]) {
                 (Item::Section(cid, data), Value::Array(sections)) => {
+                    self.sections.extend(self.blocks.is_some().then_some(cid));
                     let bytes = self.detail.show(&data);
                     sections.push(json!({ "cid": cid.to_string(), "bytes": bytes }));
                 }
@@ -105,6 +144,8 @@ impl Detail {
                 json!({ "roots": texts(roots), "resolved": optional(resolved) })
             }
             Message::Pack => json!({ "sections": [] }),
+            Message::Batches => json!({ "sections": [], "batches": [] }),
+            Message::Again { sections } => json!({ "sections": sections }),
             Message::Missing(refs) => json!({ "refs": texts(refs) }),
             Message::Done => json!({}),
             Message::RefStatus { name, status, old, reason } => json!({

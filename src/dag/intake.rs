@@ -17,6 +17,8 @@ use crate::store::request::{Put, Receipt, Ticket};
 #[derive(Default)]
 pub(crate) struct Intake {
     pub(crate) received: BlockSet,
+    /// The same in the order of their coming, if a batch may name them as bases.
+    pub(crate) sections: Option<Vec<Node>>,
     /// Knows the links of all that arrived, so that nothing is read back to check a closure.
     pub(crate) closure: Closure,
     /// Whether a stored copy of an arriving block may be damaged, and must make way for it.
@@ -186,7 +188,9 @@ impl Intake {
                 }
                 Err(error) => return Err(error),
             };
-            fresh.push(self.received.insert(node));
+            let is_fresh = self.received.insert(node);
+            fresh.push(is_fresh);
+            self.sections.iter_mut().filter(|_| is_fresh).for_each(|sections| sections.push(node));
             self.met += dag.graph.blocks() - known;
             Ok(self.check_count()?)
         });

@@ -30,7 +30,7 @@ pub(crate) use graph::{Graph, Node};
 pub(crate) use intake::Intake;
 pub(crate) use lineage::Lineage;
 pub(crate) use search::{Effort, Search};
-pub(crate) use set::{BlockSet, Boundary, NodeSet, without_repeats};
+pub(crate) use set::{BlockSet, Boundary, NodeSet, Sections, without_repeats};
 
 use crate::error::{Error, NotFound};
 use crate::format::{HashFn, Multihash, Name, Path, Resolver, Selection, Spread, Step};

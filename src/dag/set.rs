@@ -63,6 +63,42 @@ impl NodeSet {
     }
 }
 
+/// The blocks that a session has sent, numbered in that order.
+#[derive(Default)]
+pub(crate) struct Sections {
+    /// By block, one more than its number.
+    numbers: Vec<u32>,
+    count: u32,
+}
+
+impl Sections {
+    #[inline]
+    pub(crate) fn push(&mut self, node: Node) {
+        let block = node.block as usize;
+        if block >= self.numbers.len() {
+            self.numbers.resize(block + 1, 0);
+        }
+        self.count += 1;
+        self.numbers[block] = self.count;
+    }
+
+    #[inline]
+    pub(crate) fn number(&self, node: Node) -> Option<u32> {
+        self.numbers.get(node.block as usize)?.checked_sub(1)
+    }
+
+    /// The first `count` blocks, unless there are fewer.
+    pub(crate) fn first(&self, count: u64) -> Option<BlockSet> {
+        let mut set = BlockSet::default();
+        for (&number, block) in self.numbers.iter().zip(0..) {
+            if (1..=count).contains(&number.into()) {
+                set.insert(Node { block, kind: 0, leaf: true });
+            }
+        }
+        (count <= self.count.into()).then_some(set)
+    }
+}
+
 /// The nodes that new content links to, and how often: the counts steer a
 /// [`Search`](super::Search).
 #[derive(Default)]

@@ -154,6 +154,11 @@ impl Reader {
         core::mem::take(&mut self.inline_roots)
     }
 
+    /// Whether the input so far ends after the header or a section.
+    pub(crate) fn is_between_sections(&self) -> bool {
+        matches!(self.state, State::Sections) && self.records.is_idle()
+    }
+
     pub(crate) fn buffered(&self) -> usize {
         self.records.partial().len()
     }

@@ -18,7 +18,7 @@ pub(crate) struct Prefix {
 
 impl Prefix {
     /// No host may accept more than this.
-    const CEILING: usize = 1 << 30;
+    pub(crate) const CEILING: usize = 1 << 30;
 
     #[inline]
     pub(crate) fn read(&mut self, input: &mut Bytes, max: usize) -> Result<Option<usize>, Error> {
@@ -73,6 +73,11 @@ impl Records {
         }
         self.len = None;
         Ok(Some(mem::take(&mut self.body).into()))
+    }
+
+    /// Takes the next record to be of `len` bytes, with no length before it.
+    pub(crate) fn expect(&mut self, len: usize) {
+        self.len = Some(len);
     }
 
     /// Finishes a record without joining it: takes the rest, if `input` holds all of that.

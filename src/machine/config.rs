@@ -1,5 +1,6 @@
 //! Settings that every session and job shares.
 
+use super::{Compression, Spawn};
 use crate::format::{Formats, Spread};
 use crate::terms::{Capabilities, Limits};
 
@@ -16,4 +17,9 @@ pub struct Config {
     /// Lends the machine threads to hash with, for batches of 1 MiB or more. To get those from a
     /// stream, raise [`Limits::read`] too. Nothing but the speed depends on it.
     pub spread: Option<Spread>,
+    /// Whether packs are compressed, and how hard.
+    pub compression: Compression,
+    /// Lends a source threads to compress on, while it goes on reading and its host writing.
+    /// Nothing but the speed depends on it.
+    pub spawn: Option<Spawn>,
 }

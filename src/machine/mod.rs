@@ -5,6 +5,7 @@
 //! [`Port`], and each call from the host runs it until it must wait again. Since it reads its
 //! input and its replies in program order, what it writes cannot depend on their timing.
 
+mod compression;
 mod config;
 mod keepalive;
 mod port;
@@ -16,6 +17,7 @@ use core::{fmt, mem, pin::Pin};
 
 use bytes::{Buf, Bytes};
 
+pub use compression::{Compression, Dial, Job, Spawn};
 pub use config::Config;
 pub use keepalive::Keepalive;
 pub(crate) use port::Port;
@@ -158,6 +160,11 @@ impl<T> Machine<T> {
         let mut progress = self.port.shared().progress();
         progress.buffered += self.output.remaining();
         progress
+    }
+
+    /// The level of compression, for a host that watches its link and adapts to it.
+    pub fn dial(&self) -> Dial {
+        self.port.dial()
     }
 
     /// The result, once the machine has finished and all its output has been taken.

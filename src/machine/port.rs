@@ -8,7 +8,7 @@ use cid::Cid;
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use super::keepalive::Pulse;
-use super::{Demand, Limits, Progress, Stage};
+use super::{Demand, Dial, Limits, Progress, Stage};
 use crate::error::Error;
 use crate::format::{HashFn, Name};
 use crate::store::request::{self, Ask, Query, Ticket};
@@ -45,7 +45,9 @@ pub(super) struct Shared {
     pub(super) pulse: Pulse,
     lease: Option<Arc<Lease>>,
     progress: Progress,
+    dial: Dial,
     held_blocks: usize,
+    held_batches: usize,
     held_messages: usize,
 }
 
@@ -157,6 +159,16 @@ impl Port {
         self.shared().write(head, data);
     }
 
+    pub(crate) fn write_all(&self, output: Output) {
+        let mut shared = self.shared();
+        shared.progress.written += output.remaining() as u64;
+        shared.output.append(output);
+    }
+
+    pub(crate) fn dial(&self) -> Dial {
+        self.shared().dial.clone()
+    }
+
     /// Writes and counts a block. Returns whether there is room for more.
     #[inline]
     pub(crate) fn write_block(&self, head: impl FnOnce(&mut BytesMut), data: Bytes) -> bool {
@@ -229,6 +241,11 @@ impl Port {
         self.shared().held_blocks = bytes;
     }
 
+    /// Reports the bytes that it holds to compress or decode batches.
+    pub(crate) fn hold_batches(&self, bytes: usize) {
+        self.shared().held_batches = bytes;
+    }
+
     /// Reports the encoded size of the messages that the logic holds.
     pub(crate) fn hold_messages(&self, bytes: usize) {
         // A link takes 41 bytes on the wire, and several times that once decoded and indexed.
@@ -259,7 +276,7 @@ impl Shared {
     /// Lets go of what only the logic had a use for.
     pub(super) fn finish(&mut self) {
         self.requests.clear();
-        (self.held_blocks, self.held_messages) = (0, 0);
+        (self.held_blocks, self.held_batches, self.held_messages) = (0, 0, 0);
     }
 
     pub(super) fn demand(&mut self, running: bool) -> Demand {
@@ -289,7 +306,8 @@ impl Shared {
     }
 
     pub(super) fn progress(&self) -> Progress {
-        let buffered = (self.input_len + self.held_blocks).saturating_add(self.held_messages);
+        let buffered = (self.input_len + self.held_blocks + self.held_batches)
+            .saturating_add(self.held_messages);
         Progress { buffered, ..self.progress }
     }
 

@@ -1,7 +1,7 @@
 //! The conversation with the other side: the handshake, messages in turn, and how it ends.
 
 use alloc::string::{String, ToString};
-use alloc::vec::Vec;
+use alloc::{format, vec::Vec};
 use core::future::poll_fn;
 
 use bytes::Bytes;
@@ -10,14 +10,17 @@ use super::Report;
 use crate::dag::Dag;
 use crate::error::{Corrupt, Error, Limit, PeerText, Unsupported, Violation};
 use crate::format::{HashFn, varint};
-use crate::machine::{Config, Port, Stage};
+use crate::machine::{Compression, Config, Port, Stage};
 use crate::store::request;
 use crate::wire::{Capabilities, Capability, Code, Decoder, Encode, Hello, Message, Op};
+
+/// In `caps`, this and a number are the level that the sender would like to receive at.
+const WISH: &str = "zstd=";
 
 pub(super) struct Peer {
     pub(super) port: Port,
     pub(super) decoder: Decoder,
-    config: Config,
+    pub(super) config: Config,
     hash: HashFn,
     /// The capabilities in effect. `None` until the peer's `hello` is read.
     capabilities: Option<Capabilities>,
@@ -29,6 +32,12 @@ impl Peer {
     pub(super) fn new(port: Port, mut config: Config) -> Self {
         if !port.pulse(|pulse| pulse.offered) {
             config.capabilities = config.capabilities.without(Capability::Keepalive);
+        }
+        if !cfg!(feature = "zstd") || config.compression == Compression::Off {
+            config.capabilities = config.capabilities.without(Capability::Zstd);
+        }
+        if !config.capabilities.contains(Capability::Zstd) {
+            config.capabilities = config.capabilities.without(Capability::Delta);
         }
         let hash = HashFn::default();
         let decoder = Decoder::new(hash, config.limits);
@@ -75,7 +84,12 @@ impl Peer {
     fn send_hello(&mut self, hash: HashFn, op: Option<Op>) {
         self.hash = hash;
         self.decoder.set_hash(hash);
-        let caps = self.config.capabilities.iter().map(|cap| cap.to_string()).collect();
+        let mut caps: Vec<_> = self.config.capabilities.iter().map(|cap| cap.to_string()).collect();
+        if let Compression::Level(level) = self.config.compression
+            && self.config.capabilities.contains(Capability::Zstd)
+        {
+            caps.push(format!("{WISH}{level}"));
+        }
         self.send(&Message::Hello(Hello { hash: hash.to_string(), caps, op }));
     }
 
@@ -104,6 +118,12 @@ impl Peer {
         match self.can(Capability::Keepalive) {
             true => self.port.pulse(|pulse| pulse.negotiated = true),
             false => self.decoder.refuse_keepalives(),
+        }
+        let wish = hello.caps.iter().find_map(|word| word.strip_prefix(WISH)?.parse::<u8>().ok());
+        match (self.config.compression, wish) {
+            (Compression::Level(level), _) => self.port.dial().fix(level),
+            (_, Some(wish)) => self.port.dial().fix(wish.clamp(1, Compression::MAX_WISH)),
+            _ => {}
         }
         self.port.enter(Stage::Advertising);
         Ok(hello)

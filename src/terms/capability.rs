@@ -8,6 +8,8 @@ super::words! {
     Capability {
         /// Further `have` rounds find shared history after a divergence.
         Ancestry = "ancestry",
+        /// A batch may be compressed against blocks that the sink holds. It needs `zstd`.
+        Delta = "delta",
         /// A Bloom filter keeps blocks that the sink already holds out of the pack.
         Filter = "filter",
         /// A side that is busy says so. It is listed only for a host that takes a
@@ -23,6 +25,8 @@ super::words! {
         Repair = "repair",
         /// A push server says what each name pointed at, and why it stayed.
         StatusDetail = "status-detail",
+        /// A pack may come as batches, plain or compressed. It needs the feature `zstd`.
+        Zstd = "zstd",
     }
 }
 

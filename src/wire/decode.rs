@@ -99,6 +99,8 @@ impl<'a> Reader<'a> {
                 resolved: self.optional("resolved", |r| r.list(Self::resolved))?,
             },
             "pack" => Message::Pack,
+            "batches" => Message::Batches,
+            "again" => Message::Again { sections: self.key("sections")?.uint()? },
             "missing" => match self.key("refs")?.list(Self::link)? {
                 refs if refs.is_empty() => return Err(Malformed("`missing` lists nothing").into()),
                 refs => Message::Missing(refs),

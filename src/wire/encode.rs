@@ -65,7 +65,11 @@ impl Encode for Message {
                 write_list(e.str("roots")?, roots, write_link)?;
                 write_optional(e, "resolved", resolved, write_resolved)
             }
-            Self::Pack | Self::Done => open(e, 0, &[]),
+            Self::Pack | Self::Batches | Self::Done => open(e, 0, &[]),
+            Self::Again { sections } => {
+                open(e, 1, &[])?;
+                e.str("sections")?.u64(*sections)?.ok()
+            }
             Self::Missing(refs) => {
                 open(e, 1, &[])?;
                 write_list(e.str("refs")?, refs, write_link)

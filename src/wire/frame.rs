@@ -1,9 +1,11 @@
 //! One direction of a session, cut into messages and the chunks of packs.
 
+use alloc::boxed::Box;
+
 use bytes::Bytes;
 
-use super::{Capability, Hello, Message};
-use crate::error::{Error, Malformed};
+use super::{Batch, Capability, Hello, Message};
+use crate::error::{Error, Limit, Malformed};
 use crate::format::{HashFn, Prefix, Records};
 use crate::terms::Limits;
 
@@ -17,8 +19,16 @@ pub enum Frame {
     Message(Message),
     /// The next bytes of a pack: a chunk, or as much of one as has arrived.
     Chunk(Bytes),
+    /// A compressed chunk.
+    Batch(Batch),
     /// The terminator of a pack.
     EndOfPack,
+}
+
+/// What a pack is made of.
+pub(crate) enum Chunk {
+    Plain(Bytes),
+    Batch(Box<Batch>),
 }
 
 /// Decodes what one side of a session writes, from input that is split anywhere.
@@ -37,6 +47,9 @@ pub struct Decoder {
 #[derive(Debug, Default)]
 struct Chunks {
     prefix: Prefix,
+    /// Whether the lowest bit of each length says if the chunk is compressed.
+    batches: bool,
+    /// What is still to come of a plain chunk.
     left: usize,
 }
 
@@ -62,7 +75,8 @@ impl Decoder {
             return Ok(self.message(input)?.map(Frame::Message));
         }
         Ok(match self.chunk(input)? {
-            Some(chunk) => Some(Frame::Chunk(chunk)),
+            Some(Chunk::Plain(chunk)) => Some(Frame::Chunk(chunk)),
+            Some(Chunk::Batch(batch)) => Some(Frame::Batch(*batch)),
             None => (!self.in_pack()).then_some(Frame::EndOfPack),
         })
     }
@@ -115,8 +129,9 @@ impl Decoder {
                 let listed = caps.iter().any(|word| word == Capability::Keepalive.as_str());
                 self.records.prefix.skips_keepalives = listed;
             }
-            Message::Pack => {
+            Message::Pack | Message::Batches => {
                 let chunks = self.pack.insert(Chunks::default());
+                chunks.batches = message == Message::Batches;
                 chunks.prefix.skips_keepalives = self.records.prefix.skips_keepalives;
             }
             _ => {}
@@ -125,21 +140,36 @@ impl Decoder {
         Ok(Some(message))
     }
 
-    /// The next bytes of the pack. `None` at the end of `input` or of the pack.
+    /// The next part of the pack. `None` at the end of `input` or of the pack.
     #[inline]
-    pub(crate) fn chunk(&mut self, input: &mut Bytes) -> Result<Option<Bytes>, Error> {
+    pub(crate) fn chunk(&mut self, input: &mut Bytes) -> Result<Option<Chunk>, Error> {
         let Some(chunks) = &mut self.pack else { return Ok(None) };
-        if chunks.left == 0 {
-            match chunks.prefix.read(input, self.limits.frame)? {
-                Some(0) => self.pack = None,
-                Some(len) => chunks.left = len,
-                None => {}
+        if chunks.left == 0 && self.records.is_idle() {
+            // A plain run of sections is passed on as it comes, so only each section has a limit.
+            let max = if chunks.batches { Prefix::CEILING } else { self.limits.frame };
+            match chunks.prefix.read(input, max)? {
+                None => return Ok(None),
+                Some(0) => {
+                    self.pack = None;
+                    return Ok(None);
+                }
+                Some(len) if !chunks.batches => chunks.left = len,
+                Some(len) if len % 2 == 0 => chunks.left = len / 2,
+                Some(len) if len / 2 <= Batch::MAX_ENCODED => self.records.expect(len / 2),
+                Some(_) => return Err(Error::limit(Limit::Batch, Batch::MAX_ENCODED)),
             }
         }
-        Ok(self.pack.as_mut().filter(|_| !input.is_empty()).map(|chunks| {
-            let count = chunks.left.min(input.len());
-            chunks.left -= count;
-            input.split_to(count)
-        }))
+        if chunks.left == 0 {
+            let Some(body) = self.records.next(input, Batch::MAX_ENCODED)? else { return Ok(None) };
+            return Ok(Some(Chunk::Batch(Box::new(Batch::decode(body, self.hash)?))));
+        }
+        let count = chunks.left.min(input.len());
+        chunks.left -= count;
+        Ok((count > 0).then(|| Chunk::Plain(input.split_to(count))))
+    }
+
+    /// The bytes of an unfinished batch.
+    pub(crate) fn buffered(&self) -> usize {
+        self.records.partial().len()
     }
 }

@@ -39,6 +39,13 @@ pub enum Message {
     },
     /// Chunks follow.
     Pack,
+    /// Chunks follow, each of which is plain or a [`Batch`](super::Batch).
+    Batches,
+    /// The sink could not use the bases of a batch, and kept only the sections before it.
+    Again {
+        /// How many those are.
+        sections: u64,
+    },
     /// Refs that the sink still lacks.
     Missing(Vec<Cid>),
     /// The sink needs nothing more.
@@ -81,6 +88,8 @@ impl Message {
             Self::Have { .. } => "have",
             Self::Ack { .. } => "ack",
             Self::Pack => "pack",
+            Self::Batches => "batches",
+            Self::Again { .. } => "again",
             Self::Missing(_) => "missing",
             Self::Done => "done",
             Self::RefStatus { .. } => "ref-status",
@@ -103,6 +112,8 @@ impl Message {
                 mirror.then_some(Mirror),
                 None,
             ],
+            Self::Batches => [Some(Zstd), None, None],
+            Self::Again { .. } => [Some(Delta), None, None],
             Self::Filter(_) => [Some(Filter), None, None],
             Self::Have { last, .. } => [last.then_some(Ancestry), None, None],
             Self::Ack { resolved, .. } => [(!resolved.is_empty()).then_some(PathWant), None, None],

@@ -48,6 +48,18 @@ impl Output {
         }
     }
 
+    pub(crate) fn append(&mut self, mut other: Self) {
+        self.seal();
+        other.seal();
+        self.pieces_len += other.pieces_len;
+        self.pieces.append(&mut other.pieces);
+    }
+
+    pub(crate) fn pieces(&self) -> impl Iterator<Item = &[u8]> {
+        let tail = Some(&self.tail[..]).filter(|tail| !tail.is_empty());
+        self.pieces.iter().map(|piece| &piece[..]).chain(tail)
+    }
+
     fn seal(&mut self) {
         if !self.tail.is_empty() {
             self.pieces_len += self.tail.len();
@@ -68,11 +80,9 @@ impl Buf for Output {
 
     #[cfg(feature = "std")]
     fn chunks_vectored<'a>(&'a self, slices: &mut [std::io::IoSlice<'a>]) -> usize {
-        let tail = Some(&self.tail[..]).filter(|tail| !tail.is_empty());
-        let chunks = self.pieces.iter().map(|piece| &piece[..]).chain(tail);
         slices
             .iter_mut()
-            .zip(chunks)
+            .zip(self.pieces())
             .map(|(slot, chunk)| *slot = std::io::IoSlice::new(chunk))
             .count()
     }

@@ -12,7 +12,7 @@ use dagsync::wire::{Hello, Message, Op, Refs, Want, Wanted};
 use dagsync::{Cid, Code};
 
 use crate::common::dags::leaf;
-use crate::common::dissect;
+use crate::common::messages;
 use crate::world::{Running, World, succeeds};
 
 fn connect(server: &Running) -> TcpStream {
@@ -27,7 +27,7 @@ fn hello(op: Op) -> Vec<u8> {
 fn last_words(mut stream: TcpStream) -> Vec<Message> {
     let mut bytes = Vec::new();
     _ = stream.read_to_end(&mut bytes);
-    dissect(&bytes).0
+    messages(&bytes)
 }
 
 fn stop(server: &mut Running, signal: &str, world: &World) -> String {

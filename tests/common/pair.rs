@@ -22,11 +22,11 @@ impl Side {
     }
 
     pub fn messages(&self) -> Vec<Message> {
-        super::dissect(&self.wrote).0
+        super::messages(&self.wrote)
     }
 
-    pub fn packs(&self) -> Vec<Vec<u8>> {
-        super::dissect(&self.wrote).1
+    pub fn packs(&self, source: &dyn Store) -> Vec<Vec<u8>> {
+        super::packs(&self.wrote, source)
     }
 
     /// The code of the `error` that this side ended with, if it sent one.

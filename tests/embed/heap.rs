@@ -158,7 +158,7 @@ async fn a_store_that_stops_answering_holds_up_only_its_own_session() {
 async fn repeated_blocks_between_new_ones_do_not_pile_up_before_a_silent_store() {
     let origin = tree(20, 2, |i| if i == 0 { 400_000 } else { 8 });
     let honest = pair::run(client(), &MemoryStore::new(), server(), &origin).server;
-    let pack = honest.packs().remove(0);
+    let pack = honest.packs(&origin).remove(0);
     let mut sections = Vec::new();
     let mut rest = &pack[..];
     while !rest.is_empty() {

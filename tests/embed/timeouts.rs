@@ -7,7 +7,7 @@ use std::time::Duration;
 use dagsync::net::{self, Connection, Timeouts};
 use dagsync::{Buf, Codec, MemoryStore, Push, Session, blocking, wire::Message};
 
-use crate::common::{dissect, name, pair};
+use crate::common::{messages, name, pair};
 
 /// A silent peer, which notes the timeout of each write and read.
 #[derive(Default)]
@@ -73,7 +73,7 @@ fn a_long_advertisement_waits_for_the_greeting() {
     let store = MemoryStore::new();
     (0..100).for_each(|i| store.set(&name(&i.to_string()), store.add(Codec::RAW, "target")));
     let wrote = pair::replay(Session::push(Push::all()), &store, &[]).wrote;
-    assert!(matches!(dissect(&wrote).0[..], [Message::Hello(_)]));
+    assert!(matches!(messages(&wrote)[..], [Message::Hello(_)]));
 }
 
 #[test]

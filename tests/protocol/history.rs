@@ -7,7 +7,7 @@ use dagsync::{
 
 use crate::common::dags::{Tangle, chain, leaf, raw_twin, revision};
 use crate::common::probe::Probe;
-use crate::common::{dissect, export, naive, name, pair};
+use crate::common::{export, naive, name, pair};
 
 fn log(store: &impl Store, tip: Cid, max: usize) -> Result<Vec<Cid>, Error> {
     let revisions = blocking::local(job::log(tip.into(), max, Config::default()), store)?;
@@ -47,7 +47,7 @@ fn packs_of_tangled_histories_are_canonical() {
         let mut roots = tips.clone();
         roots.dedup();
         let expected = naive::Source::new(&source, &[held], None).pack(&roots, false);
-        assert_eq!(dissect(&sync.server.wrote).1, [expected], "seed {seed}");
+        assert_eq!(sync.server.packs(&source), [expected], "seed {seed}");
     }
 }
 

@@ -264,7 +264,7 @@ fn a_store_that_fails_or_misanswers_is_internal_and_its_details_stay_local() {
         assert!(matches!(error, Error::Store(_)));
         let expected =
             Message::Error { code: "INTERNAL".into(), message: "the store failed".into() };
-        assert_eq!(crate::common::dissect(&wrote).0.pop(), Some(expected));
+        assert_eq!(crate::common::messages(&wrote).pop(), Some(expected));
     }
 }
 

@@ -34,7 +34,7 @@ fn check_pull(seed: u64, options: Pull, source: &MemoryStore, sink: &MemoryStore
     let plain_sink = Probe::without_hints(&sink.fork());
     let plain = pair::pull(options.clone(), &Probe::without_hints(source), &plain_sink);
     let hinted = pair::pull(options, source, sink);
-    assert_eq!(hinted.server.packs(), expected_packs(source, &hinted), "seed {seed}");
+    assert_eq!(hinted.server.packs(source), expected_packs(source, &hinted), "seed {seed}");
     assert_eq!(hinted.server.wrote, plain.server.wrote, "seed {seed}");
     assert_eq!(hinted.client.wrote, plain.client.wrote, "seed {seed}");
 

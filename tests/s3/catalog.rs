@@ -152,8 +152,12 @@ fn the_hints_give_the_packs_that_memory_gives() {
             push(&tangle.store, &mock.process());
             let behind = copies[tangle.rng.usize(..copies.len())].clone();
             let (copy, twin) = (behind.fork(), behind.fork());
-            let expected = pair::pull(Pull::all(), &tangle.store, &twin).server.packs();
-            assert_eq!(pair::pull(Pull::all(), &mock.process(), &copy).server.packs(), expected);
+            let expected =
+                pair::pull(Pull::all(), &tangle.store, &twin).server.packs(&tangle.store);
+            assert_eq!(
+                pair::pull(Pull::all(), &mock.process(), &copy).server.packs(&tangle.store),
+                expected
+            );
             copies.push(copy);
         }
         assert!(verify(&mock.process()).is_ok());

@@ -81,7 +81,7 @@ fn during_a_gc_pulls_work_and_pushes_are_refused_before_any_transfer() {
         pull(&other, &MemoryStore::new());
         let sync = pair::push(Push::all(), &tree(3, 0).0, &other);
         assert!(matches!(cause(sync.server.error().clone()), S3Error::Collecting));
-        assert!(sync.client.packs().is_empty());
+        assert!(sync.client.packs(&dagsync::MemoryStore::new()).is_empty());
     });
     collector.gc(&Gc::now()).unwrap();
     push(&tree(3, 0).0, &mock.process());

@@ -30,6 +30,8 @@ pub(super) struct Terms {
     pub(super) targets: Vec<Node>,
     /// The ancestors that were acked.
     pub(super) ancestors: Vec<Node>,
+    /// All that was acked, in order.
+    pub(super) acked: Vec<Node>,
 }
 
 /// Fills in where the paths of `plan` lead.
@@ -53,9 +55,11 @@ pub(super) async fn negotiate(
     filter.into_iter().for_each(|filter| peer.send(&Message::Filter(filter)));
     let (acked, resolved) = offer(peer, &haves, false).await?;
     accept_paths(&mut dag.graph, plan, &paths, &resolved, &mut roots)?;
+    let targets = dag.graph.known(&acked);
     let mut terms = Terms {
         roots: without_repeats(roots),
-        targets: dag.graph.known(&acked),
+        acked: targets.clone(),
+        targets,
         ancestors: Vec::new(),
     };
     if acked.len() == haves.len() || !peer.can(Capability::Ancestry) {
@@ -74,6 +78,7 @@ pub(super) async fn negotiate(
     let ancestors = dag.sample_ancestors(&unacked, &offered, MAX_HAVES).await?;
     let acked = offer_alone(peer, &dag.graph.cids(&ancestors), true).await?;
     terms.ancestors = dag.graph.known(&acked);
+    terms.acked.extend(&terms.ancestors);
     terms.targets.extend(unacked);
     Ok(Negotiated::Pack(terms))
 }

@@ -10,7 +10,7 @@ use super::plan::Plan;
 use crate::dag::{BlockSet, Closure, Dag, Intake, Node, Proof, without_repeats};
 use crate::error::Error;
 use crate::machine::Stage;
-use crate::pack::Unpacker;
+use crate::pack::{Refusal, Unpacker};
 use crate::session::peer::{Peer, out_of_turn};
 use crate::store::request;
 use crate::wire::{Capability, Message};
@@ -37,7 +37,7 @@ pub(super) async fn receive(
         gate: plan.delivered.as_ref().map(|delivered| Gate::new(delivered, terms, &plan.local)),
         deep: plan.repair.then(Closure::deep),
     };
-    receiver.pack(&terms.roots).await?;
+    receiver.first_pack(terms).await?;
     let mut arrived = terms.roots.clone();
     loop {
         receiver.peer.port.enter(Stage::Checking);
@@ -72,6 +72,7 @@ pub(super) async fn receive_nothing(
     Receiver { unpacker: Unpacker::for_nothing(), ..Receiver::new(peer, dag, false) }
         .pack(roots)
         .await
+        .map(drop)
 }
 
 /// How a sink finds what it still lacks.
@@ -131,10 +132,31 @@ impl<'a> Receiver<'a> {
         Self { peer, dag, intake, unpacker: Unpacker::default() }
     }
 
+    /// Receives the pack of the wanted roots, and has it sent again if its bases are of no use.
+    async fn first_pack(&mut self, terms: &Terms) -> Result<(), Error> {
+        if self.peer.can(Capability::Delta) {
+            self.unpacker.take_bases(terms.acked.clone(), &mut self.intake);
+        }
+        let Some(Refusal { sections, bases }) = self.pack(&terms.roots).await? else {
+            return Ok(());
+        };
+        self.peer.send(&Message::Again { sections });
+        self.peer.port.count(|progress| progress.repair_rounds += 1);
+
+        // If the fault is here, the marks go, and the check of the closure asks for what is bad.
+        // A store that cannot forget a block is left no worse than it was.
+        let mut bad = Vec::new();
+        self.dag.read(&bases, |_, base, block| bad.extend(block.is_none().then_some(base))).await?;
+        if !bad.is_empty() && self.dag.discard(&bad).await.is_ok() {
+            self.intake.closure.anchor(self.dag, &terms.targets, &terms.ancestors).await?;
+        }
+        self.pack(&terms.roots).await.map(drop)
+    }
+
     /// Receives and stores one pack. Whatever goes wrong, the blocks that were verified are kept.
-    async fn pack(&mut self, roots: &[Node]) -> Result<(), Error> {
+    async fn pack(&mut self, roots: &[Node]) -> Result<Option<Refusal>, Error> {
         match self.peer.recv().await? {
-            Message::Pack => self.peer.port.enter(Stage::Transferring),
+            Message::Pack | Message::Batches => self.peer.port.enter(Stage::Transferring),
             other => return Err(out_of_turn("pack", &other)),
         }
         self.unpacker.read(self.dag, &mut self.peer.decoder, &mut self.intake, roots).await

@@ -10,7 +10,7 @@ use crate::error::Error;
 use crate::format::Name;
 
 pub(super) struct Exposure<'a> {
-    advertised: &'a BTreeMap<Name, Cid>,
+    pub(super) advertised: &'a BTreeMap<Name, Cid>,
     any_ref: bool,
     /// Started when first needed. Wanting advertised roots takes no reads.
     search: Option<Search>,

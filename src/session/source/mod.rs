@@ -2,9 +2,10 @@
 
 mod acks;
 mod exposure;
+mod partners;
 mod push;
 
-use alloc::{collections::BTreeMap, vec::Vec};
+use alloc::{boxed::Box, collections::BTreeMap, vec::Vec};
 use core::mem;
 
 use bytes::{BufMut, Bytes};
@@ -16,9 +17,9 @@ use super::peer::{Peer, out_of_turn};
 use super::{Policy, Report};
 use crate::dag::{Dag, Node, without_repeats};
 use crate::error::{Error, Limit, NotFound, Violation};
-use crate::format::{Name, Selection};
+use crate::format::{Name, Path, Selection};
 use crate::machine::Stage;
-use crate::pack::{Framing, Packer, Rules};
+use crate::pack::{Bases, Batcher, Framing, Packer, Rules};
 use crate::wire::{Capability, Message, Op, Refs, Resolved, Want, Wanted};
 use acks::Acks;
 use exposure::Exposure;
@@ -57,6 +58,10 @@ struct Source<'a> {
     op: Op,
     exposure: Exposure<'a>,
     acks: Acks,
+    /// All that was acked, in order.
+    acked: Vec<Node>,
+    /// Each wanted path, with its root and where it leads.
+    paths: Vec<(Cid, Path, Node)>,
 }
 
 impl<'a> Source<'a> {
@@ -68,7 +73,15 @@ impl<'a> Source<'a> {
         exposure: Exposure<'a>,
         scope: Selection,
     ) -> Self {
-        Self { peer, dag, op, exposure, acks: Acks::new(scope) }
+        Self {
+            peer,
+            dag,
+            op,
+            exposure,
+            acks: Acks::new(scope),
+            acked: Vec::new(),
+            paths: Vec::new(),
+        }
     }
 
     async fn run(mut self) -> Result<Sent, Error> {
@@ -83,7 +96,8 @@ impl<'a> Source<'a> {
         let mut lost = Vec::new();
         if let Some(roots) = self.negotiate(wanted, have, &mut rules).await? {
             rules.exclusion.prepare(self.dag, &roots).await?;
-            let mut packer = Packer::new(self.dag, Framing::Chunks, rules);
+            let framing = self.framing(&roots).await?;
+            let mut packer = Packer::new(self.dag, framing, rules);
             self.transfer(&mut packer, &roots).await?;
             lost = self.dag.graph.sorted_cids(&packer.rules.lost.unwrap_or_default());
             lost.dedup();
@@ -132,6 +146,9 @@ impl<'a> Source<'a> {
             }
             let (roots, all) =
                 self.acks.judge(self.dag, &mut self.exposure, haves, &mut rules.exclusion).await?;
+            if self.peer.can(Capability::Delta) {
+                self.acked.extend(self.dag.graph.known(&roots));
+            }
             self.peer.send(&Message::Ack { roots, resolved });
             self.peer.port.count(|progress| progress.rounds = round);
             if all || last || !self.peer.can(Capability::Ancestry) {
@@ -169,9 +186,23 @@ impl<'a> Source<'a> {
             // The proofs are held, then encoded, then queued.
             self.peer.port.hold_blocks(3 * proof_bytes);
             *root = self.dag.graph.node(&entry.target)?;
+            self.paths.push((wanted.root, path.clone(), *root));
             resolved.push(entry);
         }
         Ok(without_repeats(roots))
+    }
+
+    async fn framing(&mut self, roots: &[Node]) -> Result<Framing, Error> {
+        if !self.peer.can(Capability::Zstd) || roots.is_empty() {
+            return Ok(Framing::Chunks);
+        }
+        let mut bases = None;
+        if self.peer.can(Capability::Delta) {
+            let (acked, advertised) = (mem::take(&mut self.acked), self.exposure.advertised);
+            let partners = partners::find(self.dag, advertised, &acked, roots, &self.paths).await?;
+            bases = Some(Bases::new(&acked, partners));
+        }
+        Ok(Framing::Batches(Box::new(Batcher::new(self.dag, bases, self.peer.config.spawn))))
     }
 
     /// Sends the pack, and a repair pack for each `missing`.
@@ -181,9 +212,15 @@ impl<'a> Source<'a> {
             let missing = match self.peer.recv_or_done().await? {
                 None => return Ok(()),
                 Some(Message::Missing(missing)) => missing,
+                Some(Message::Again { sections }) if packer.rewind(sections) => {
+                    self.peer.port.count(|progress| progress.repair_rounds += 1);
+                    self.send_pack(packer, roots, false).await?;
+                    continue;
+                }
                 Some(other) => return Err(out_of_turn("done", &other)),
             };
             self.peer.port.count(|progress| progress.repair_rounds += 1);
+            packer.drop_bases();
             let roots = self.admit(&mut packer.rules, &missing).await?;
             self.send_pack(packer, &roots, true).await?;
         }
@@ -225,7 +262,7 @@ impl<'a> Source<'a> {
         repair: bool,
     ) -> Result<(), Error> {
         self.peer.port.enter(Stage::Transferring);
-        self.peer.send(&Message::Pack);
+        self.peer.send(&packer.opening());
         let written = packer.write(self.dag, roots, repair).await;
         // Even a failed pack is ended, so that the `error` after it can be read.
         self.peer.port.write(|out| out.put_u8(0), Bytes::new());

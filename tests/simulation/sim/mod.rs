@@ -78,6 +78,7 @@ fn play(
     }
     if let Some(Ok(report)) = &played.sink.outcome {
         count("ok");
+        (!played.source.wrote.bases.is_empty()).then(|| count("delta"));
         (report.progress.repair_rounds > 0).then(|| count("repair round"));
         (played.journal.lost_races > 0).then(|| count("lost race"));
     }

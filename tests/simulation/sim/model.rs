@@ -34,7 +34,9 @@ impl<'a> Forecast<'a> {
     /// The rules that hold under any fault and against any peer.
     pub fn check_safety(&self, played: &Played) {
         let Scene { world, op, server, .. } = self.scene;
-        for (cid, _) in played.source.wrote.packs().flat_map(|pack| &pack.sections) {
+        // A delta tells of its bases.
+        let sections = played.source.wrote.packs().flat_map(|pack| &pack.sections);
+        for cid in sections.map(|(cid, _)| cid).chain(&played.source.wrote.bases) {
             let served = world.reaches(self.offered.values(), cid);
             assert!(served || (*op == Op::Pull && server.any_ref), "{cid} is hidden, and was sent");
         }

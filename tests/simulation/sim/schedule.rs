@@ -191,7 +191,7 @@ impl<'a> Side<'a> {
             return;
         }
         let bytes = output.copy_to_bytes(count);
-        self.ended.wrote.push(bytes.clone());
+        self.ended.wrote.push(bytes.clone(), self.store.world);
         match &mut self.forger {
             Some(forger) => self.pipe.extend(forger.relay(&self.ended.wrote, &peer.ended.wrote)),
             None => self.pipe.extend(&bytes[..]),

@@ -10,7 +10,7 @@ use fastrand::Rng;
 use super::world::{Id, World, id};
 
 pub struct SimStore<'a> {
-    world: &'a World,
+    pub world: &'a World,
     pub hints: bool,
     rng: RefCell<Rng>,
     state: RefCell<State>,

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use dagsync::format::car::{self, Item};
 use dagsync::format::{Link, varint};
-use dagsync::wire::{Decoder, Frame, Message};
+use dagsync::wire::{Batch, Decoder, Frame, Message};
 use dagsync::{Bytes, Cid, HashFn, Limits};
 
-use super::world::{Id, id};
+use super::world::{Id, World, id};
 
 #[derive(Clone, Debug)]
 pub enum Unit {
@@ -48,6 +48,8 @@ impl Unit {
 pub struct Tap {
     pub units: Vec<Unit>,
     pub bytes: u64,
+    /// The bases of all its batches.
+    pub bases: Vec<Cid>,
     decoder: Decoder,
     reader: car::Reader,
     pack: Pack,
@@ -59,6 +61,7 @@ impl Tap {
         Self {
             units: Vec::new(),
             bytes: 0,
+            bases: Vec::new(),
             decoder: Decoder::new(HashFn::SHA2_256, Limits::default()),
             reader: car::Reader::pack(usize::MAX),
             pack: Pack::default(),
@@ -66,11 +69,14 @@ impl Tap {
         }
     }
 
-    pub fn push(&mut self, mut bytes: Bytes) {
+    pub fn push(&mut self, mut bytes: Bytes, world: &World) {
         self.bytes += bytes.len() as u64;
         while let Some(frame) = self.decoder.next(&mut bytes).expect("a machine writes well") {
             match frame {
-                Frame::Message(Message::Pack) => self.reader = car::Reader::pack(usize::MAX),
+                Frame::Message(Message::Pack | Message::Batches) => {
+                    self.reader = car::Reader::pack(usize::MAX)
+                }
+                Frame::Batch(batch) => self.batch(&batch, world),
                 Frame::Message(message) => self.units.push(Unit::Message(message)),
                 Frame::Chunk(chunk) => self.chunk(chunk),
                 Frame::EndOfPack => {
@@ -79,6 +85,22 @@ impl Tap {
                 }
             }
         }
+    }
+
+    fn batch(&mut self, batch: &Batch, world: &World) {
+        let acks = self.messages().filter_map(|message| match message {
+            Message::Ack { roots, .. } => Some(roots),
+            _ => None,
+        });
+        let acked: Vec<_> = acks.flatten().copied().collect();
+        let sent: Vec<_> = self.pack.sections.iter().map(|&(cid, _)| cid).collect();
+        let bases = std::cell::RefCell::new(&mut self.bases);
+        let block = |cid: &Cid| {
+            bases.borrow_mut().push(*cid);
+            Some(world.data(cid))
+        };
+        let prefix = batch.prefix(&acked, &sent, block).expect("a source names real bases");
+        self.chunk(batch.sections(&prefix).expect("a source writes a sound frame"));
     }
 
     fn chunk(&mut self, mut chunk: Bytes) {

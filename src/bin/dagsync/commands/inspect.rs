@@ -44,14 +44,24 @@ impl Inspect {
     }
 }
 
-/// The type, then its fields, then one line for each section of a pack.
+/// The type, then its fields, then one line for each batch and each section of a pack.
 fn write_message(out: &mut dyn io::Write, message: &Value) -> io::Result<()> {
     write!(out, "{}", message["t"].as_str().unwrap_or_default())?;
-    let shown = |(key, _): &(&String, &Value)| !["t", "sections"].contains(&key.as_str());
+    let shown = |(key, value): &(&String, &Value)| {
+        *key != "t" && !(value.is_array() && ["batches", "sections"].contains(&key.as_str()))
+    };
     for (key, value) in message.as_object().into_iter().flatten().filter(shown) {
         write!(out, " {key}={}", ui::inert(value))?;
     }
     writeln!(out)?;
+    for batch in message["batches"].as_array().into_iter().flatten() {
+        let [bytes, compressed, bases, base_bytes] =
+            ["bytes", "compressed", "bases", "base_bytes"].map(|key| &batch[key]);
+        writeln!(
+            out,
+            "  batch bytes={bytes} compressed={compressed} bases={bases} base_bytes={base_bytes}"
+        )?;
+    }
     let mut sections = message["sections"].as_array().into_iter().flatten();
     sections.try_for_each(|section| {
         writeln!(out, "  {} {}", section["cid"].as_str().unwrap_or_default(), section["bytes"])
