@@ -8,6 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use super::beacon::Beacon;
+use super::pace::Paced;
 use super::timed::Timed;
 use crate::blocking;
 use crate::error::Error;
@@ -80,6 +81,7 @@ impl Default for Timeouts {
 /// Runs `session` like [`blocking::run_with`], within `timeouts`.
 ///
 /// If the connection has a second [`writer`](Connection::writer), a thread sends keepalives.
+/// The session's [`Dial`](crate::Dial) follows the speed of the link.
 ///
 /// After sending an `error` it half-closes the connection and drains it for a moment, so that the
 /// peer gets to read it.
@@ -90,13 +92,13 @@ pub fn run(
     timeouts: Timeouts,
     mut on_progress: impl FnMut(&Progress) -> ControlFlow<()>,
 ) -> Result<Report, Error> {
-    let greeted = Cell::new(false);
+    let (greeted, dial) = (Cell::new(false), session.dial());
     let beacon =
         connection.writer().map(|writer| Beacon::new(writer, session.keepalive(), timeouts));
     let outcome = thread::scope(|scope| {
         let _shining = beacon.as_ref().map(|beacon| beacon.start(scope));
         let stream = Timed::new(connection, &greeted, timeouts, beacon.as_ref());
-        blocking::run_with(session, stream, store, |progress| {
+        blocking::run_with(session, Paced::new(stream, dial), store, |progress| {
             greeted.set(progress.stage != Stage::Handshake);
             on_progress(progress)
         })

@@ -3,6 +3,7 @@
 mod beacon;
 mod budget;
 mod connection;
+mod pace;
 mod server;
 mod stall;
 mod timed;

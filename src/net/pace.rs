@@ -1,10 +1,51 @@
 //! Choosing the level of compression from how the link takes what is written.
 
-use std::time::Duration;
+use std::io::{self, IoSlice, Read, Write};
+use std::time::{Duration, Instant};
 
-/// Watches the writes of one session.
+use crate::machine::{Compression, Dial};
+
+/// A stream that turns a session's dial.
+pub(super) struct Paced<S> {
+    stream: S,
+    dial: Dial,
+    pacer: Pacer,
+    last_write: Instant,
+}
+
+impl<S> Paced<S> {
+    pub(super) fn new(stream: S, dial: Dial) -> Self {
+        Self { stream, dial, pacer: Pacer::default(), last_write: Instant::now() }
+    }
+}
+
+impl<S: Read> Read for Paced<S> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.stream.read(buffer)
+    }
+}
+
+impl<S: Write> Write for Paced<S> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_vectored(&[IoSlice::new(bytes)])
+    }
+
+    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        let start = Instant::now();
+        let (count, end) = (self.stream.write_vectored(slices)?, Instant::now());
+        let elapsed = end - std::mem::replace(&mut self.last_write, end);
+        self.dial.set(self.pacer.wrote(count, end - start, elapsed, self.dial.get()));
+        Ok(count)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.stream.flush()
+    }
+}
+
+/// Judges the writes of one session, a period at a time.
 #[derive(Default)]
-pub(super) struct Pacer {
+struct Pacer {
     bytes: usize,
     elapsed: Duration,
     /// The part of that time that was spent in writes.
@@ -23,7 +64,7 @@ impl Pacer {
 
     /// Counts a write of `bytes` that took `blocked`, and ended `elapsed` after the one before.
     /// Returns the level to go on with in place of `level`.
-    pub(super) fn wrote(&mut self, bytes: usize, blocked: Duration, elapsed: Duration, level: u8) -> u8 {
+    fn wrote(&mut self, bytes: usize, blocked: Duration, elapsed: Duration, level: u8) -> u8 {
         self.bytes += bytes;
         self.blocked += blocked;
         self.elapsed += elapsed;
@@ -38,10 +79,10 @@ impl Pacer {
         }
         // The link waits for the encoder, or else only its buffers do.
         self.unhindered = unhindered + bytes;
-        if self.unhindered < Self::BUFFERED {
+        if self.unhindered < Self::BUFFERED && level <= Compression::USUAL {
             return level;
         }
-        self.unhindered -= Self::PERIOD_BYTES;
+        self.unhindered = self.unhindered.saturating_sub(Self::PERIOD_BYTES);
         levels.map(|(level, _)| level).find(|&lower| lower < level).unwrap_or(0)
     }
 }

@@ -5,6 +5,7 @@ mod common;
 
 mod commands;
 mod crashes;
+mod deltas;
 mod faults;
 mod interop;
 mod server;

@@ -30,6 +30,13 @@ pub fn with_caps(capabilities: Capabilities) -> Config {
     config
 }
 
+/// Settings with no batches, for a test that cuts or edits a pack by its sections.
+pub fn uncompressed() -> Config {
+    let mut config = Config::default();
+    config.compression = dagsync::Compression::Off;
+    config
+}
+
 /// A file among the public fixtures, which lie beside the checkout.
 pub fn shared(path: &str) -> PathBuf {
     PathBuf::from(env!("CARGO_MANIFEST_DIR")).join("../shared").join(path)

@@ -35,7 +35,8 @@ fn scenarios() -> Vec<Scenario> {
     chain(&new, &main, "new", 5);
     chain(&diverged, &main, "diverged", 40);
     (0..200).for_each(|i| many.set(&name(&format!("tags/{i}")), leaf(&many, i)));
-    pair::run_cut(client(), &half, server(), &old, 42_000);
+    let plain = Session::pull(Pull::all().config(crate::common::uncompressed()));
+    pair::run_cut(plain, &half, server(), &old, 42_000);
     assert!(!half.orphans().unwrap().is_empty());
     let mut tangle = Tangle::new(5);
     for _ in 0..20 {

@@ -7,10 +7,11 @@ use std::pin::pin;
 
 use dagsync::future;
 use dagsync::wire::Message;
-use dagsync::{MemoryStore, Store};
+use dagsync::{Codec, MemoryStore, Progress, Store};
 use smol::io::AsyncWriteExt;
 
-use crate::common::pair;
+use crate::common::dags::Tree;
+use crate::common::{name, pair};
 use crate::support::remote::Remote;
 use crate::support::{client, pipe, pull, server, small, tree, unless_stuck};
 
@@ -120,6 +121,30 @@ async fn large_blocks_after_small_ones_stay_within_the_bound() {
     .await;
 }
 
+/// zstd's own tables are outside this count, and take up to 4 MiB for each of two batches.
+#[tokio::test(start_paused = true)]
+async fn batches_and_their_bases_stay_within_the_bound() {
+    let (origin, mut rng) = (MemoryStore::new(), fastrand::Rng::with_seed(1));
+    let text: Vec<_> = (0..300_000).map(|_| rng.u8(b'a'..=b'z')).collect();
+    let mut copy = MemoryStore::new();
+    for version in 0..2 {
+        let leaf =
+            |i| origin.add(Codec::RAW, [format!("{version} {i}").as_bytes(), &text].concat());
+        origin.commit(&name("main"), Tree::new(&origin, 20, 2, leaf).root());
+        let ((near, far), source, mut sink) =
+            (pipe::wide(), Remote::new(&origin), Remote::new(&copy));
+        sink.forgetful = true;
+        let ((pulled, sink), (_, source)) = tokio::join!(
+            metered(future::run(client(), near, &sink)),
+            metered(future::run(server(), far, &source))
+        );
+        let Progress { bytes, read, .. } = pulled.unwrap().progress;
+        assert!(bytes > 100 << 20 && read < bytes / [4, 1000][version], "{read} of {bytes}");
+        assert!(sink.max(source) < 56 << 20, "{sink} and {source}");
+        copy = origin.fork();
+    }
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_peer_that_stops_reading_holds_up_only_its_own_session() {
     let origin = tree(20, 2, |_| 256 << 10);
@@ -157,7 +182,8 @@ async fn a_store_that_stops_answering_holds_up_only_its_own_session() {
 #[tokio::test(start_paused = true)]
 async fn repeated_blocks_between_new_ones_do_not_pile_up_before_a_silent_store() {
     let origin = tree(20, 2, |i| if i == 0 { 400_000 } else { 8 });
-    let honest = pair::run(client(), &MemoryStore::new(), server(), &origin).server;
+    let plain = dagsync::Session::pull(dagsync::Pull::all().config(crate::common::uncompressed()));
+    let honest = pair::run(plain, &MemoryStore::new(), server(), &origin).server;
     let pack = honest.packs(&origin).remove(0);
     let mut sections = Vec::new();
     let mut rest = &pack[..];

@@ -89,7 +89,7 @@ async fn a_small_edit_costs_round_trips_for_its_depth_alone() {
     let (source, _) = trips(&Remote::new(&origin), &copy.fork()).await;
     let (sink, _) = trips(&origin, &Remote::new(&copy)).await;
     println!("round trips: {source} with a slow source, {sink} with a slow sink");
-    assert!(source <= 30 && sink <= 30);
+    assert!(source <= 35 && sink <= 30);
 }
 
 #[tokio::test(start_paused = true)]

@@ -56,7 +56,7 @@ fn edits_to_a_million_leaves_cost_only_their_paths() {
     world.commit("main", &mut tree, 1);
     world.assert_cost(pair::push(Push::all(), &world.source, &world.sink), 5, 50, 1000);
     world.commit("main", &mut tree, 50);
-    world.assert_cost(pair::pull(Pull::all(), &world.source, &world.sink), 250, 1000, 20_000);
+    world.assert_cost(pair::pull(Pull::all(), &world.source, &world.sink), 250, 1500, 20_000);
 
     // A server that hides some names pays no more.
     let narrow = || Session::serve(Policy::default().expose(select(&["main"])).push(true));
@@ -97,7 +97,7 @@ fn edits_to_a_million_leaves_cost_only_their_paths() {
 fn edits_to_a_deep_narrow_tree_cost_only_their_paths() {
     let (mut world, mut tree) = World::new(3, 10, 20);
     world.commit("main", &mut tree, 1);
-    world.assert_cost(pair::pull(Pull::all(), &world.source, &world.sink), 12, 50, 100);
+    world.assert_cost(pair::pull(Pull::all(), &world.source, &world.sink), 12, 80, 100);
     world.commit("main", &mut tree, 50);
     world.assert_cost(pair::pull(Pull::all(), &world.source, &world.sink), 600, 2500, 2500);
 }

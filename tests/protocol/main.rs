@@ -3,6 +3,10 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+#[cfg(feature = "zstd")]
+mod bases;
+#[cfg(feature = "zstd")]
+mod batches;
 mod binding;
 mod capabilities;
 mod cars;

@@ -104,7 +104,7 @@ fn packs_of_tangled_histories_follow_the_naive_rules() {
 }
 
 #[test]
-fn a_source_writes_the_same_bytes_however_small_its_window_and_late_its_replies() {
+fn a_source_writes_the_same_packs_however_small_its_window_and_late_its_replies() {
     for seed in 0..200 {
         let mut tangle = Tangle::new(seed);
         let root = tangle.grow(6);
@@ -113,8 +113,13 @@ fn a_source_writes_the_same_bytes_however_small_its_window_and_late_its_replies(
 
         let mut policy = Policy::default();
         policy.config.limits.window = [0, 1000, 100_000][seed as usize % 3];
-        let scrambled =
-            pair::replay_scrambled(Session::serve(policy), &tangle.store, &sync.client.wrote, seed);
-        assert_eq!(scrambled.wrote, sync.server.wrote, "seed {seed}");
+        let (server, input) = (|| Session::serve(policy.clone()), &sync.client.wrote);
+        let scrambled = pair::replay_scrambled(server(), &tangle.store, input, seed);
+        assert_eq!(
+            scrambled.wrote,
+            pair::replay(server(), &tangle.store, input).wrote,
+            "seed {seed}"
+        );
+        assert_eq!(scrambled.packs(&tangle.store), sync.server.packs(&tangle.store), "seed {seed}");
     }
 }

@@ -10,14 +10,15 @@ fn on_a_small_stack(test: impl FnOnce() + Send + 'static) {
     std::thread::Builder::new().stack_size(256 << 10).spawn(test).unwrap().join().unwrap();
 }
 
-/// A cold pull reads each block once at the source, and none at the sink.
+/// A cold pull reads each block once at the source, and none at the sink, but for the few bases of its batches.
 fn pull_cold(store: &MemoryStore, root: Cid) -> MemoryStore {
     store.set(&name("main"), root);
     let (source, sink) = (Probe::new(store), Probe::default());
     let sync = pair::pull(Pull::all(), &source, &sink);
     assert_eq!(sync.client.report().progress.blocks as usize, store.len());
     assert_eq!(sink.inner.target(&name("main")), Some(root));
-    assert_eq!((source.work().reads, sink.work().reads), (store.len(), 0));
+    let again = source.work().reads - store.len() + sink.work().reads;
+    assert!(again <= store.len() / 1000, "{again}");
     sink.inner
 }
 

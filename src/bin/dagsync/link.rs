@@ -12,13 +12,13 @@ use std::time::Duration;
 use dagsync::error::{Limit, NotFound};
 use dagsync::net::{self, Connection, Timeouts};
 use dagsync::wire::Op;
-use dagsync::{Error, HashFn, Policy, Report, Session, Stage, Store, blocking};
+use dagsync::{Compression, Error, HashFn, Policy, Report, Session, Stage, Store, blocking};
 
 use crate::failure::{Doing, Failure};
 use crate::remote::Remote;
 use crate::stores::Location;
 use crate::ui::Ui;
-use crate::{args, ssh};
+use crate::{args, ssh, tuning};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
@@ -124,6 +124,7 @@ fn connect(address: &str, timeout: Option<Duration>) -> io::Result<TcpStream> {
 /// Whoever can open a store can do anything to it, so the policy allows all.
 fn serve_locally(location: &Location, access: Access, socket: UnixStream) -> Result<Far, Failure> {
     let mut policy = Policy::default().push(true).force(true).delete(true);
+    policy.config = tuning::source(Compression::Auto);
     policy.config.limits.blocks = usize::MAX;
     let session = Session::serve(policy);
     Ok(Far::Thread(match access {

@@ -1,8 +1,9 @@
 //! How the command uses the machine's memory and cores.
 
 use std::sync::LazyLock;
+use std::thread;
 
-use dagsync::Config;
+use dagsync::{Compression, Config, Job};
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 
 /// The settings of a command that has the process to itself, and so hashes on every core.
@@ -11,6 +12,19 @@ pub(crate) fn config() -> Config {
     config.spread = Some(spread);
     config.limits.read = 4 << 20;
     config
+}
+
+/// The settings of a source, which compresses beside its walk.
+pub(crate) fn source(compression: Compression) -> Config {
+    let mut config = Config::default();
+    config.compression = compression;
+    config.spawn = Some(spawn);
+    config
+}
+
+fn spawn(job: Job) -> Job {
+    let thread = thread::Builder::new().name("dagsync-zstd".into()).spawn(job);
+    Box::new(move || _ = thread.map(thread::JoinHandle::join))
 }
 
 /// Where no more threads may be started, this one does the work.

@@ -105,7 +105,13 @@ impl Ui {
                 && std::mem::replace(&mut shown, (progress.stage, blocks))
                     != (progress.stage, blocks)
             {
-                bar.set_message(format!("{}: {}", count(blocks, "block"), progress.stage));
+                let is_sync = progress.read > 0 && progress.written > 0;
+                let wire = if is_sync {
+                    format!(", {} on the wire", wire(progress))
+                } else {
+                    String::new()
+                };
+                bar.set_message(format!("{}{wire}: {}", count(blocks, "block"), progress.stage));
             }
             ControlFlow::Continue(())
         }
@@ -126,6 +132,11 @@ pub(crate) fn inert(text: impl Display) -> String {
         };
         inert
     })
+}
+
+/// The bytes that a session has read and written.
+pub(crate) fn wire(progress: &Progress) -> impl Display {
+    HumanBytes(progress.read + progress.written)
 }
 
 /// A JSON list of each item's text.

@@ -10,7 +10,7 @@ use std::{fs, io, thread};
 
 use dagsync::durable::Durable;
 use dagsync::net::{Listener, Served, Server, ServerLimits};
-use dagsync::{Error, HashFn, Pattern, Policy, Status};
+use dagsync::{Compression, Error, HashFn, Pattern, Policy, Status};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
 use signal_hook::iterator::Signals;
@@ -18,7 +18,7 @@ use signal_hook::iterator::Signals;
 use crate::failure::{Doing, Failure};
 use crate::stdio::Stdio;
 use crate::ui::{self, Ui};
-use crate::{Context, Exit, Outcome, args, signals};
+use crate::{Context, Exit, Outcome, args, signals, tuning};
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("where").required(true))]
@@ -38,6 +38,9 @@ pub(crate) struct Serve {
     /// The hash function, if --allow push creates the store
     #[arg(long, default_value = "sha2-256", value_parser = args::hash)]
     hash: HashFn,
+    /// Compress and send deltas: auto, off, or a zstd level from 1 to 19
+    #[arg(long, value_name = "LEVEL", default_value = "auto")]
+    compress: Compression,
     #[command(flatten)]
     limits: LimitArgs,
 }
@@ -112,7 +115,8 @@ impl Serve {
             .expose(self.expose.iter().cloned().collect())
             .push(push)
             .force(force)
-            .delete(delete);
+            .delete(delete)
+            .config(tuning::source(self.compress));
         // The store comes last, so that a server which cannot listen creates none.
         let service = || -> Result<_, Failure> {
             let store =
@@ -251,7 +255,7 @@ fn log(ui: &Ui, Served { peer, duration, progress, outcome, .. }: &Served) {
         );
         let (blocks, bytes) = (progress.blocks, progress.bytes);
         return ui.notice(json!({
-            "time": time, "peer": peer, "op": op, "blocks": blocks, "bytes": bytes, "seconds": seconds, "names": names, "missing": missing.len(), "error": error,
+            "time": time, "peer": peer, "op": op, "blocks": blocks, "bytes": bytes, "wire_sent": progress.written, "wire_received": progress.read, "seconds": seconds, "names": names, "missing": missing.len(), "error": error,
         }));
     }
     let result = match outcome {
@@ -267,7 +271,8 @@ fn log(ui: &Ui, Served { peer, duration, progress, outcome, .. }: &Served) {
         )
     });
     ui.notice(format_args!(
-        "{time} {peer} {} in {seconds:.2} s: {result}{lacked}",
-        ui::amount(progress.blocks, progress.bytes)
+        "{time} {peer} {}, {} on the wire, in {seconds:.2} s: {result}{lacked}",
+        ui::amount(progress.blocks, progress.bytes),
+        ui::wire(progress)
     ));
 }

@@ -3,8 +3,8 @@
 use std::time::Instant;
 
 use dagsync::{
-    Change, Conflict, Error, Mirror, Name, Path, Pattern, Report, Selection, Session, Status,
-    Store, Target,
+    Change, Compression, Conflict, Error, Mirror, Name, Path, Pattern, Report, Selection, Session,
+    Status, Store, Target,
 };
 use serde_json::json;
 
@@ -65,6 +65,9 @@ struct Common {
     /// Show what would change, and change nothing
     #[arg(long, short = 'n')]
     dry_run: bool,
+    /// Compress and send deltas: auto, off, or a zstd level from 1 to 19
+    #[arg(long, value_name = "LEVEL", default_value = "auto")]
+    compress: Compression,
 }
 
 impl Pull {
@@ -86,6 +89,7 @@ impl Pull {
             .dry_run(common.dry_run);
 
         options.config = tuning::config();
+        options.config.compression = common.compression();
         let limits = &mut options.config.limits;
         limits.blocks = self.max_blocks.unwrap_or(limits.blocks);
 
@@ -147,7 +151,10 @@ impl Push {
     pub(crate) fn run(self, context: &Context) -> Outcome {
         let (common, start) = (&self.common, Instant::now());
         let options = dagsync::Push::names(common.selection()).force(common.force());
-        let options = options.mirror(common.mirror()).repair(self.repair);
+        let options = options
+            .mirror(common.mirror())
+            .repair(self.repair)
+            .config(tuning::source(common.compression()));
         let session = Session::push(options.dry_run(common.dry_run));
 
         let store = context.store.open()?;
@@ -180,6 +187,14 @@ impl Common {
             Selection::all()
         } else {
             self.patterns.iter().cloned().collect()
+        }
+    }
+
+    /// Between two stores that this process opens, there is no link to spare.
+    fn compression(&self) -> Compression {
+        match (&self.remote, self.compress) {
+            (Remote::Store(_), Compression::Auto) => Compression::Off,
+            (_, chosen) => chosen,
         }
     }
 
@@ -242,8 +257,9 @@ impl Common {
                 _ if self.dry_run => writeln!(out, "this was a dry run, and nothing has changed"),
                 _ => writeln!(
                     out,
-                    "{verb} {} in {seconds:.2} s",
-                    ui::amount(moved.blocks, moved.bytes)
+                    "{verb} {}, {} on the wire, in {seconds:.2} s",
+                    ui::amount(moved.blocks, moved.bytes),
+                    ui::wire(moved)
                 ),
             }
         })?;
