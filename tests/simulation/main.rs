@@ -27,7 +27,8 @@ fn run(hostile: impl Fn(u64) -> Option<Hostile>, kinds: &[&str]) {
 #[test]
 fn honest_sessions_keep_every_invariant_under_every_fault() {
     let kinds = ["ok", "cut", "INTERNAL", "CORRUPT", "power loss", "lost race", "repair round"];
-    run(|_| None, &kinds);
+    let damage = ["lost block", "commit", "refused commit", "incomplete name"];
+    run(|_| None, &[&kinds[..], &damage, &["slow store", "keepalive"]].concat());
 }
 
 #[test]

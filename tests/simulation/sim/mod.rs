@@ -34,6 +34,15 @@ pub fn simulate(seed: u64, hostile: Option<&Hostile>, tally: &mut Tally) {
 
     for episode in 0..5 {
         (0..rng.usize(1..5)).for_each(|_| stores[usize::from(rng.u8(..3) == 0)].meddle());
+        for store in &stores {
+            if rng.u8(..12) == 0 {
+                store.lose_block();
+                *tally.entry("lost block").or_default() += 1;
+            }
+            if rng.u8(..4) == 0 || store.is_damaged() && rng.bool() {
+                *tally.entry(if store.commit() { "commit" } else { "refused commit" }).or_default() += 1;
+            }
+        }
         let from = usize::from(rng.u8(..4) == 0);
         let (source, sink) = (&stores[from], &stores[1 - from]);
         let scene = Scene::random(&mut rng, &world, source, sink);
@@ -55,6 +64,9 @@ fn play(
     hostile: Option<&Hostile>,
     tally: &mut Tally,
 ) {
+    if fault == Some(Fault::Rot) {
+        scene.source.rot();
+    }
     let forecast = model::Forecast::of(scene);
     let played = schedule::run(scene, rng, fault, hostile);
     forecast.check_safety(&played);
@@ -66,8 +78,12 @@ fn play(
         forecast.check_outcome(&played, fault);
     }
 
+    scene.source.cure();
+
     let mut count = |kind| *tally.entry(kind).or_default() += 1;
     count("sessions");
+    (played.source.slow || played.sink.slow).then(|| count("slow store"));
+    (played.source.keepalives > 0).then(|| count("keepalive"));
     for side in [&played.source, &played.sink] {
         match &side.outcome {
             None => count("power loss"),
@@ -80,6 +96,7 @@ fn play(
         count("ok");
         (!played.source.wrote.bases.is_empty()).then(|| count("delta"));
         (report.progress.repair_rounds > 0).then(|| count("repair round"));
+        (!report.missing.is_empty()).then(|| count("incomplete name"));
         (played.journal.lost_races > 0).then(|| count("lost race"));
     }
 }

@@ -10,7 +10,7 @@ use dagsync::{
 use super::scene::Scene;
 use super::schedule::{Fault, Played};
 use super::tap::Unit;
-use super::world::id;
+use super::world::{Id, id};
 use crate::common::naive;
 
 type Names = BTreeMap<Name, Cid>;
@@ -21,6 +21,9 @@ pub struct Forecast<'a> {
     /// What the source is willing to serve.
     offered: Names,
     before: Names,
+    /// What cut pushes delivered, that this one may link to.
+    delivered: Vec<Id>,
+    source_is_damaged: bool,
 }
 
 impl<'a> Forecast<'a> {
@@ -28,7 +31,9 @@ impl<'a> Forecast<'a> {
         let scope = if scene.op == Op::Pull { &scene.server.expose } else { &scene.client.select };
         let mut offered = scene.source.targets();
         offered.retain(|name, _| scope.matches(name));
-        Self { scene, offered, before: scene.sink.targets() }
+        let delivered = scene.sink.received(&scene.server.expose).unwrap().iter().map(id).collect();
+        let (before, source_is_damaged) = (scene.sink.targets(), scene.source.is_damaged());
+        Self { scene, offered, before, delivered, source_is_damaged }
     }
 
     /// The rules that hold under any fault and against any peer.
@@ -84,14 +89,15 @@ impl<'a> Forecast<'a> {
         }
     }
 
-    /// A push to a server that hides some names publishes none of their blocks.
+    /// A push publishes no block that only hidden or deleted names reach.
     pub fn check_privacy(&self, played: &Played) {
         let Scene { world, op, server, .. } = self.scene;
-        if *op == Op::Pull || server.expose.is_all() {
+        if *op == Op::Pull {
             return;
         }
         let exposed = self.before.iter().filter(|(name, _)| server.expose.matches(name));
         let mut known = played.journal.puts.clone();
+        known.extend(&self.delivered);
         for (_, target) in exposed {
             known.extend(world.closure(target).iter().map(|cid| id(cid.hash())));
         }
@@ -111,12 +117,16 @@ impl<'a> Forecast<'a> {
         };
         match (fault, &expected) {
             (Some(Fault::FlippedBit), _) | (Some(_), Err(_)) => {}
+            (None | Some(Fault::Rot), Ok((_, verdicts))) if self.source_is_damaged => {
+                self.check_salvage(played, verdicts);
+            }
+            _ if self.source_is_damaged => {}
             (None, Err(refusal)) => {
                 let error = client.as_ref().unwrap().as_ref().expect_err("it must be refused");
                 assert_eq!(code(error), Some(*refusal), "{error}");
                 assert_eq!(self.scene.sink.targets(), self.before);
             }
-            (None | Some(Fault::Race), Ok((after, verdicts))) => {
+            (None | Some(Fault::Race | Fault::Rot), Ok((after, verdicts))) => {
                 let [source, sink] = [source, sink].map(|side| side.clone().unwrap().unwrap());
                 self.check_transfer(played, &source, &sink);
                 if fault.is_none() && self.is_dry_run() {
@@ -124,6 +134,7 @@ impl<'a> Forecast<'a> {
                 } else if fault.is_none() {
                     assert_eq!(self.scene.sink.targets(), *after);
                     assert_eq!(verdicts_in(&sink), *verdicts);
+                    self.check_mended(&sink);
                 }
                 if self.scene.op == Op::Push {
                     assert_eq!(verdicts_in(&source), verdicts_in(&sink));
@@ -137,6 +148,27 @@ impl<'a> Forecast<'a> {
                     assert!(fits, "{fault:?} gave: {error}");
                 }
             }
+        }
+    }
+
+    /// Under `repair`, damage at the source stops no name but those above it.
+    fn check_salvage(&self, played: &Played, verdicts: &BTreeMap<Name, bool>) {
+        let Scene { source, client, .. } = self.scene;
+        if !self.scene.can(Capability::Repair) || !client.fetch.is_empty() || self.is_dry_run() {
+            return;
+        }
+        let [_, report] = [&played.source, &played.sink].map(|s| s.outcome.clone().unwrap().unwrap());
+        let verdicts_now = verdicts_in(&report);
+        for (name, _) in self.offered.iter().filter(|(_, target)| source.serves_closure(target)) {
+            assert_eq!(verdicts_now.get(name), verdicts.get(name), "{name} is healthy");
+        }
+        self.check_mended(&report);
+    }
+
+    /// A name that is reported to be in place is whole, even if the sink had lost a part of it.
+    fn check_mended(&self, report: &Report) {
+        for change in report.changes.iter().filter(|change| change.status.is_ok()) {
+            assert!(change.new.is_none_or(|new| self.scene.sink.holds_closure(&new)), "{change:?}");
         }
     }
 
@@ -185,7 +217,8 @@ impl<'a> Forecast<'a> {
                 || server.any_ref && source.holds(&root);
             let target =
                 fetch.path.as_ref().map_or(Some(root), |p| world.resolve(root, p.as_str()));
-            let target = target.filter(|_| served).or(client.dry_run.then_some(root));
+            let unasked = client.dry_run && fetch.path.is_none();
+            let target = target.filter(|_| served).or(unasked.then_some(root));
             asked.insert(fetch.name.clone(), target.ok_or(Code::NotFound)?);
         }
         Ok(asked)
@@ -198,6 +231,7 @@ impl<'a> Forecast<'a> {
         let forces = self.offered.keys().any(|name| client.force.matches(name));
         self.require(mirrors || forces, Capability::PushIntent)?;
         self.require(mirrors, Capability::Mirror)?;
+        self.require(client.repair, Capability::Repair)?;
         if server.push { Ok(self.offered.clone()) } else { Err(Code::Denied) }
     }
 
@@ -243,11 +277,14 @@ impl<'a> Forecast<'a> {
         let sizes = said.packs().flat_map(|pack| &pack.sections).map(|(_, data)| data.len() as u64);
         let moved = sizes.fold((0, 0), |(blocks, bytes), size| (blocks + 1, bytes + size));
         let rounds = (haves.len() as u32, said.packs().skip(1).count() as u32);
-        for (report, wrote, read) in [(source, said, heard), (sink, heard, said)] {
+        let (near, far) = (&played.source, &played.sink);
+        for (report, this, peer) in [(source, near, far), (sink, far, near)] {
             let progress = report.progress;
             assert_eq!((progress.blocks, progress.bytes), moved);
             assert_eq!((progress.rounds, progress.repair_rounds), rounds);
-            assert_eq!((progress.written, progress.read), (wrote.bytes, read.bytes));
+            // No keepalive is left unread.
+            let read = peer.wrote.bytes + peer.keepalives;
+            assert_eq!((progress.written, progress.read), (this.wrote.bytes, read));
         }
     }
 

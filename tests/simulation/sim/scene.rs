@@ -47,7 +47,9 @@ impl<'a> Scene<'a> {
         // Whether a partial orphan can be fetched depends on what the sink happens to hold.
         let root: Cid = world.pick();
         let partial = server.any_ref && source.holds(&root) && !source.holds_closure(&root);
-        if op == Op::Pull && rng.u8(..4) == 0 && !partial {
+        // A dry run cannot keep back the blocks under a root that the source will not ack.
+        let unacked = client.dry_run && server.any_ref;
+        if op == Op::Pull && rng.u8(..4) == 0 && !partial && !unacked {
             let path = ["/", "/0"].get(rng.usize(..4)).map(|path| path.parse().unwrap());
             client = client.fetch(Name::new("copy").unwrap(), root, path);
         }
@@ -61,7 +63,7 @@ impl<'a> Scene<'a> {
             return [server, Session::pull(client)];
         }
         let push = Push::names(client.select).force(client.force).mirror(client.mirror);
-        [Session::push(push.config(client.config)), server]
+        [Session::push(push.repair(client.repair).config(client.config)), server]
     }
 
     pub fn can(&self, capability: Capability) -> bool {

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use dagsync::{Buf, Demand, Error, Reply, Report, Request, Session, StoreError};
+use dagsync::{Buf, Demand, Error, Keepalive, Reply, Report, Request, Session, StoreError};
 use fastrand::Rng;
 
 use super::hostile::{Forger, Hostile};
@@ -19,12 +19,14 @@ pub enum Fault {
     PowerLoss,
     /// Local writers move the sink's names, just before it binds too.
     Race,
+    /// A block of the source is gone or has a bit flipped, and its store does not know.
+    Rot,
 }
 
 impl Fault {
     pub fn random(rng: &mut Rng) -> Option<Self> {
         use Fault::*;
-        [Cut, FlippedBit, StoreFailure, Cancel, PowerLoss, Race].get(rng.usize(..10)).copied()
+        [Cut, FlippedBit, StoreFailure, Cancel, PowerLoss, Race, Rot].get(rng.usize(..11)).copied()
     }
 }
 
@@ -41,11 +43,16 @@ pub struct Ended {
     pub wrote: Tap,
     /// Whether all that it wrote was taken.
     pub heard: bool,
+    /// Whether its store let requests pile up, and answered only now and then.
+    pub slow: bool,
+    /// The bytes of its keepalives, which `wrote` leaves out.
+    pub keepalives: u64,
 }
 
 struct Side<'a> {
     /// `None` once it has ended.
     session: Option<Session>,
+    keepalive: Keepalive,
     store: &'a SimStore<'a>,
     requests: Vec<Request>,
     replies: Vec<Reply>,
@@ -67,12 +74,13 @@ pub fn run<'a>(
     hostile: Option<&'a Hostile>,
 ) -> Played {
     let [source, sink] = scene.sessions();
-    let mut sides = [Side::new(source, scene.source), Side::new(sink, scene.sink)];
+    let mut sides = [Side::new(source, scene.source, rng), Side::new(sink, scene.sink, rng)];
     if let Some(hostile) = hostile {
         sides[hostile.role as usize].forger = Some(Forger::new(scene.world, &hostile.edits));
     }
     let may_stall = hostile.is_some() || fault == Some(Fault::FlippedBit);
     let stride = if rng.u8(..50) == 0 { 1 } else { rng.choice([100, PIPE, PIPE]).unwrap() };
+    let stride = if scene.world.is_heavy { PIPE } else { stride };
     let (fault_at, breaks_pipes) = (rng.usize(..60 + 8_000 / stride), rng.bool());
 
     for step in 0.. {
@@ -87,6 +95,7 @@ pub fn run<'a>(
             Some(Fault::Cancel) => this.session.iter_mut().for_each(|s| s.abort(Error::Cancelled)),
             Some(Fault::PowerLoss) => this.lose_power(),
             Some(Fault::Race) => scene.sink.meddle(),
+            Some(Fault::Rot) => {}
             Some(fault) => this.armed = Some(fault),
             None => {}
         }
@@ -110,8 +119,10 @@ pub fn run<'a>(
 }
 
 impl<'a> Side<'a> {
-    fn new(session: Session, store: &'a SimStore<'a>) -> Self {
+    fn new(mut session: Session, store: &'a SimStore<'a>, rng: &mut Rng) -> Self {
+        let slow = rng.u8(..4) == 0;
         Self {
+            keepalive: session.keepalive(),
             session: Some(session),
             store,
             requests: Vec::new(),
@@ -119,7 +130,7 @@ impl<'a> Side<'a> {
             pipe: VecDeque::new(),
             forger: None,
             armed: None,
-            ended: Ended { outcome: None, wrote: Tap::new(), heard: true },
+            ended: Ended { outcome: None, wrote: Tap::new(), heard: true, slow, keepalives: 0 },
         }
     }
 
@@ -127,10 +138,13 @@ impl<'a> Side<'a> {
     fn step(&mut self, peer: &mut Self, rng: &mut Rng, stride: usize) {
         let Some(mut session) = self.session.take() else { return peer.pipe.clear() };
         let moves = rng.u8(..) | rng.u8(..);
-        if moves & 1 != 0 {
+        if self.ended.slow {
+            self.requests.extend(std::iter::from_fn(|| session.next_request()));
+        } else if moves & 1 != 0 {
             self.requests.extend(session.next_request());
         }
         if moves & 2 != 0
+            && (!self.ended.slow || rng.u8(..8) == 0)
             && let Some(request) = take_any(&mut self.requests, rng)
         {
             let reply = self.serve(request, rng);
@@ -186,6 +200,15 @@ impl<'a> Side<'a> {
     fn write(&mut self, session: &mut Session, peer: &Self, rng: &mut Rng, stride: usize) {
         let output = session.output();
         let room = PIPE.saturating_sub(self.pipe.len());
+        if !output.has_remaining()
+            && self.forger.is_none()
+            && self.ended.heard
+            && rng.u8(..16) == 0
+            && let Some(bytes) = self.keepalive.bytes().filter(|bytes| bytes.len() <= room)
+        {
+            self.ended.keepalives += bytes.len() as u64;
+            return self.pipe.extend(bytes);
+        }
         let count = rng.usize(1..=stride).min(output.remaining()).min(room);
         if count == 0 {
             return;

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use dagsync::{Bytes, Cid, MemoryStore, Multihash, Name, Revision};
 
-use crate::common::dags::{Tangle, revision};
+use crate::common::dags::{Tangle, list, random_leaf, revision};
 use crate::common::naive;
 
 /// Tells the blocks of one story apart.
@@ -19,6 +19,8 @@ pub fn id(key: &Multihash) -> Id {
 pub struct World {
     pub blocks: MemoryStore,
     pub names: [Name; 4],
+    /// Whether it has blocks so large that one fills a session's output.
+    pub is_heavy: bool,
     tangle: RefCell<Tangle>,
     revisions: RefCell<HashMap<Cid, Revision>>,
     closures: RefCell<HashMap<Cid, Rc<[Cid]>>>,
@@ -30,6 +32,7 @@ impl World {
         Self {
             blocks: tangle.store.clone(),
             names: ["pub/a", "pub/b", "main", "x"].map(|name| name.parse().unwrap()),
+            is_heavy: seed.is_multiple_of(64),
             tangle: tangle.into(),
             revisions: RefCell::default(),
             closures: RefCell::default(),
@@ -47,7 +50,15 @@ impl World {
     }
 
     pub fn grow(&self) -> Cid {
-        self.tangle.borrow_mut().grow(2)
+        let tangle = &mut *self.tangle.borrow_mut();
+        let grown = tangle.grow(2);
+        if !self.is_heavy {
+            return grown;
+        }
+        let heavy = random_leaf(&self.blocks, &mut tangle.rng, 600 << 10);
+        let root = list(&self.blocks, &[grown, heavy]);
+        tangle.nodes.extend([heavy, root]);
+        root
     }
 
     /// A revision after `prev`, whose tree is an edit of the tree of `prev`.
@@ -99,7 +110,11 @@ impl World {
         (self.data(&tree)[0] == 0x9a && first.hash().code() != 0).then_some(first)
     }
 
-    fn tree(&self, node: Cid) -> Cid {
+    pub fn is_revision(&self, node: &Cid) -> bool {
+        self.revisions.borrow().contains_key(node)
+    }
+
+    pub fn tree(&self, node: Cid) -> Cid {
         self.revisions.borrow().get(&node).map_or(node, |revision| revision.root)
     }
 }
