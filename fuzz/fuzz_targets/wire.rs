@@ -6,7 +6,7 @@
 #[path = "../../tests/differential/oracles.rs"]
 mod oracles;
 
-use dagsync::wire::{Decoder, Frame};
+use dagsync::wire::{Decoder, Frame, KEEPALIVE};
 use dagsync::{Bytes, Code, HashFn, Limits, MemoryStore, Policy, Pull, Push, Session};
 use dagsync_fuzz::{assert_sound, pieces};
 
@@ -19,6 +19,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut rest = input;
     for frame in decoded.0 {
         let Frame::Message(message) = frame else { break };
+        while let Some(after) = rest.strip_prefix(&KEEPALIVE) {
+            rest = after;
+        }
         rest = rest.strip_prefix(&message.to_frame()[..]).expect("a frame has one encoding");
         assert!(oracles::compare_message(&message.encode()));
     }
@@ -53,6 +56,7 @@ fn frames(pieces: &[Bytes]) -> (Vec<Frame>, Option<Code>) {
 
 /// What the session writes, and how many blocks it keeps.
 fn run(mut session: Session, pieces: &[Bytes]) -> (Vec<u8>, usize) {
+    _ = session.keepalive();
     let (store, mut wrote, mut pieces) = (MemoryStore::new(), Vec::new(), pieces.iter());
     while session.outcome().is_none() {
         if let Some(bytes) = session.output().pop() {

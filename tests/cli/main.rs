@@ -6,6 +6,7 @@ mod common;
 mod commands;
 mod crashes;
 mod deltas;
+mod damage;
 mod faults;
 mod interop;
 mod server;

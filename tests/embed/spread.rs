@@ -46,9 +46,14 @@ fn the_first_bad_block_is_named_and_exactly_those_before_it_are_kept() {
     let mut stream = pair::pull(Pull::all(), &origin, &MemoryStore::new()).server.wrote;
     spoil(&mut stream, &origin, &tree, [61, 90]);
     for spread in [None, Some(backwards_on_threads as Spread)] {
-        let (session, copy) =
-            (Session::pull(Pull::all().config(config(spread))), MemoryStore::new());
-        let side = pair::replay(session, &copy, &stream);
+        let (mut config, copy) = (config(spread), MemoryStore::new());
+        let side = pair::replay(Session::pull(Pull::all().config(config.clone())), &copy, &stream);
+        assert_eq!((side.report().missing.len(), copy.len()), (2, origin.len() - 2));
+
+        // Without `repair`, the session ends there.
+        config.capabilities = config.capabilities.without(dagsync::Capability::Repair);
+        let copy = MemoryStore::new();
+        let side = pair::replay(Session::pull(Pull::all().config(config)), &copy, &stream);
         let bad = tree.level(0)[61];
         assert!(matches!(side.error(), Error::Corrupt(Corrupt::HashMismatch(cid)) if *cid == bad));
         assert_eq!(copy.len(), 1 + 7 + 61);
@@ -84,5 +89,5 @@ fn a_block_that_the_host_does_not_hash_is_not_accepted() {
     let ((origin, _), copy) = (origin(), MemoryStore::new());
     let stream = pair::pull(Pull::all(), &origin, &copy.fork()).server.wrote;
     let session = Session::pull(Pull::all().config(config(Some(|_, _| {}))));
-    assert!(pair::replay(session, &copy, &stream).outcome.is_err() && copy.is_empty());
+    assert!(!pair::replay(session, &copy, &stream).report().is_ok() && copy.is_empty());
 }

@@ -232,3 +232,33 @@ fn a_remote_name_or_an_old_revision_can_be_fetched_under_another_name() {
     let twice = pair::pull(Pull::all().fetch(name("main"), revisions[0], None), &source, &sink);
     assert!(matches!(twice.client.error(), Error::Denied(Denied::Ambiguous(_))));
 }
+
+#[test]
+fn a_forced_push_tells_what_it_replaced() {
+    let (source, sink) = relations();
+    let before = sink.fork();
+    let push = Session::push(Push::all().force(Selection::all()));
+    let sync = pair::run(push, &source, permissive(), &sink);
+    use Status::*;
+    assert_eq!(
+        statuses(sync.client.report())[..6],
+        [Unchanged, Created, FastForward, Forced, Forced, Forced].map(Some)
+    );
+    for change in &sync.client.report().changes {
+        assert_eq!(change.old, before.target(&change.name));
+    }
+}
+
+#[test]
+fn a_dry_run_of_a_path_says_where_it_leads() {
+    let (source, sink) = (MemoryStore::new(), MemoryStore::new());
+    let dir = crate::common::dags::list(&source, &[leaf(&source, "file")]);
+    source.commit(&name("main"), dir);
+    let options = Pull::nothing().fetch(name("copy"), name("main"), "/".parse().ok());
+    let preview = || pair::pull(options.clone().dry_run(true), &source, &sink).client;
+    let change = preview().report().changes[0].clone();
+    assert_eq!((change.new, change.status, sink.len()), (Some(dir), Status::Created, 0));
+
+    pair::pull(options.clone(), &source, &sink).client.report();
+    assert_eq!(preview().report().status("copy"), Some(Status::Unchanged));
+}

@@ -1,11 +1,14 @@
 //! Damage is named as damage, and mending it harms nothing else.
 
 use dagsync::wire::Message;
-use dagsync::{Config, Error, MemoryStore, Pull, Request, Session, Store, blocking, job};
+use dagsync::{
+    Cid, Config, Error, MemoryStore, Pull, Push, Report, Request, Session, Status, Store, StoreError,
+    blocking, job,
+};
 
 use crate::common::dags::{leaf, list};
 use crate::common::probe::Probe;
-use crate::common::{name, pair};
+use crate::common::{export, name, pair};
 use crate::hostile::Script;
 
 #[test]
@@ -54,4 +57,107 @@ fn an_ordinary_pull_replaces_a_damaged_orphan_that_it_has_to_read() {
     sink.damage(&list(&sink.inner, &[leaf(&sink.inner, "file")]));
     assert_eq!(pair::pull(Pull::all(), &source, &sink).client.report().progress.blocks, 1);
     assert!(blocking::local(job::verify(Config::default()), &sink).unwrap().is_ok());
+}
+
+/// Three names, and the revision, directory and file of the middle one.
+fn three_names() -> (MemoryStore, [Cid; 3]) {
+    let store = MemoryStore::new();
+    let [_, middle, _] = ["a", "b", "c"].map(|text| {
+        let file = leaf(&store, text);
+        let dir = list(&store, &[file]);
+        [store.commit(&name(text), dir), dir, file]
+    });
+    (store, middle)
+}
+
+fn statuses(report: &Report) -> Vec<Status> {
+    report.changes.iter().map(|change| change.status).collect()
+}
+
+#[test]
+fn one_bad_block_stops_only_the_name_above_it() {
+    for (depth, known, push) in (0..12).map(|case| (case % 3, case / 3 % 2 == 0, case < 6)) {
+        let (store, path) = three_names();
+        let (source, sink) = (Probe::new(&store), MemoryStore::new());
+        match known {
+            true => store.discard(&[*path[depth].hash()]).unwrap(),
+            false => source.damage(&path[depth]),
+        }
+        let (sync, sink_side) = match push {
+            true => (pair::push(Push::all(), &source, &sink), 1),
+            false => (pair::pull(Pull::all(), &source, &sink), 0),
+        };
+        let expected = [Status::Created, Status::Incomplete, Status::Created];
+        assert_eq!(statuses(sync.client.report()), expected);
+        assert_eq!([&sync.client, &sync.server][sink_side].report().missing, [path[depth]]);
+        assert_eq!(sink.target(&name("b")), None);
+    }
+}
+
+#[test]
+fn a_plain_sync_mends_what_the_sink_knows_it_has_lost() {
+    for push in [true, false] {
+        let (source, path) = three_names();
+        let sink = source.fork();
+        sink.discard(&[*path[1].hash(), *path[2].hash()]).unwrap();
+        let sync = match push {
+            true => pair::push(Push::all(), &source, &sink),
+            false => pair::pull(Pull::all(), &source, &sink),
+        };
+        assert_eq!(statuses(sync.client.report()), [Status::Unchanged; 3]);
+        assert_eq!(export(&sink, &path[..1]).unwrap(), export(&source, &path[..1]).unwrap());
+        assert!(sink.suspects().unwrap().is_empty());
+    }
+}
+
+#[test]
+fn a_loss_that_both_sides_share_is_reported() {
+    let (source, path) = three_names();
+    source.discard(&[*path[2].hash()]).unwrap();
+    let sink = source.fork();
+    let expected = [Status::Unchanged, Status::Incomplete, Status::Unchanged];
+    assert_eq!(statuses(pair::pull(Pull::all(), &source, &sink).client.report()), expected);
+    assert_eq!(statuses(pair::push(Push::all(), &source, &sink).client.report()), expected);
+    assert_eq!(sink.suspects().unwrap(), [name("b")]);
+}
+
+#[test]
+fn a_repairing_push_mends_what_the_server_does_not_know_of() {
+    let (source, path) = three_names();
+    let sink = Probe::new(&source.fork());
+    path[1..].iter().for_each(|cid| sink.damage(cid));
+    assert_eq!(pair::push(Push::all(), &source, &sink).client.report().progress.blocks, 0);
+    let sync = pair::push(Push::all().repair(true), &source, &sink);
+    assert_eq!(sync.client.report().progress.blocks, 2);
+    assert!(blocking::local(job::verify(Config::default()), &sink).unwrap().is_ok());
+}
+
+#[test]
+fn a_push_that_is_refused_for_its_own_damage_does_not_blame_the_server() {
+    let (source, path) = three_names();
+    let sink = source.fork();
+    source.commit(&name("b"), leaf(&source, "next"));
+    source.discard(&[*path[2].hash()]).unwrap();
+    let sync = pair::push(Push::all(), &source, &sink);
+    assert_eq!(sync.client.report().status("b"), Some(Status::Incomplete));
+}
+
+#[test]
+fn a_full_server_says_so_and_no_more() {
+    let (source, sink) = (three_names().0, MemoryStore::new());
+    let input = pair::push(Push::all(), &source, &sink.fork()).client.wrote;
+    let mut server = Session::serve(dagsync::Policy::default().push(true));
+    server.feed(input);
+    let mut wrote = Vec::new();
+    while server.outcome().is_none() {
+        wrote.extend(server.output().pop().unwrap_or_default());
+        let full = std::io::Error::new(std::io::ErrorKind::StorageFull, "/srv/secret");
+        match server.next_request() {
+            Some(put @ Request::Put(_)) => server.answer(put.fail(StoreError::from(full))),
+            Some(request) => server.answer(request.serve(&sink)),
+            None => {}
+        }
+    }
+    let last = crate::common::dissect(&wrote).0.pop();
+    assert!(matches!(last, Some(Message::Error { message, .. }) if message == "the store is full"));
 }

@@ -131,3 +131,53 @@ fn hidden_names_are_never_listed_offered_bound_or_deleted() {
     assert_eq!(store.names().unwrap().len(), 2);
     assert_eq!(store.target(&name("private")), Some(secret_dir));
 }
+
+/// What a server asks of a client that pushes `pub/link`, a node with a link to `linked`.
+fn asks_for(store: &MemoryStore, policy: Policy, linked: Cid) -> bool {
+    let client = MemoryStore::new();
+    let root = list(&client, &[linked]);
+    let mut script = Script::client("push").refs(&[("pub/link", root)]).ack(&[]);
+    if store.names().unwrap().iter().any(|(name, _)| policy.expose.matches(name)) {
+        script = script.ack(&[]);
+    }
+    let script = script.pack(&[root], &[(root, client.block(&root).unwrap())]);
+    let side = pair::replay(Session::serve(policy), &store.fork(), &script.0);
+    let asked = side.messages().contains(&Message::Missing(vec![linked]));
+    assert_eq!(side.outcome.is_ok(), !asked);
+    asked
+}
+
+#[test]
+fn a_push_cannot_bind_deleted_data_again_by_linking_to_it() {
+    let (client, store, open) = (MemoryStore::new(), MemoryStore::new(), Policy::default().push(true));
+    let secret = leaf(&client, "secret");
+    client.commit(&name("pub/old"), secret);
+    pair::push(Push::all(), &client, &store).client.report();
+    assert!(!asks_for(&store, open.clone(), secret));
+
+    let remove = dagsync::job::remove(vec![name("pub/old")], Default::default());
+    dagsync::blocking::local(remove, &store).unwrap();
+    assert!(asks_for(&store, open.clone(), secret));
+    assert!(asks_for(&store, open, leaf(&store, "left by a local import")));
+}
+
+#[test]
+fn a_cut_push_resumes_for_those_who_may_write_all_its_names() {
+    for (names, resumes) in [(&["pub/a"][..], true), (&["pub/a", "private"], false)] {
+        let (client, store) = (MemoryStore::new(), MemoryStore::new());
+        // The server holds the first file already, so it is received and not written.
+        let files = [leaf(&client, "held"), leaf(&client, "new"), leaf(&client, "last")];
+        leaf(&store, "held");
+        let root = list(&client, &files);
+        let refs: Vec<_> = names.iter().map(|&text| (text, root)).collect();
+        let blocks = [root, files[0], files[1]].map(|cid| (cid, client.block(&cid).unwrap()));
+        let cut = Script::client("push").refs(&refs).ack(&[]).pack(&[root], &blocks);
+        let side = pair::replay(Session::serve(Policy::default().push(true)), &store, &cut.0);
+        assert!(side.error().is_retryable());
+        assert_eq!(asks_for(&store, narrow(), files[0]), !resumes);
+
+        client.set(&name("pub/a"), root);
+        let sync = pair::run(Session::push(Push::all()), &client, Session::serve(narrow()), &store);
+        assert_eq!(sync.client.report().progress.blocks, if resumes { 1 } else { 4 });
+    }
+}

@@ -95,3 +95,9 @@ fn a_false_hit_is_repaired_with_no_second_walk() {
     assert_eq!(sync.client.report().progress.repair_rounds, 1);
     assert_eq!(store.work().reads, store.inner.len());
 }
+
+#[test]
+fn a_client_has_a_servers_limit_on_blocks() {
+    let server = dagsync::net::ServerLimits::default().session.blocks;
+    assert_eq!((dagsync::Pull::all().config.limits.blocks, server), (1 << 25, 1 << 25));
+}

@@ -71,6 +71,9 @@ def messages():
     good("3.1", "Done.", "done")
     for status in ("ok", "conflict", "denied"):
         good("11.2", f"The status {status}.", "ref-status", name="main", status=status)
+    good("8.8", "The status incomplete.", "ref-status", name="main", status="incomplete")
+    good("11.6", "A status in detail.", "ref-status", name="main", status="conflict", old=A, reason="ahead")
+    good("11.7", "A request for a repair.", "refs", refs={}, repair=True)
     good("11.4", "Mirrored.", "mirrored", deleted=["a"], kept=["b", "c"])
     good("3.2 11.4", "Required lists may be empty.", "mirrored", deleted=[], kept=[])
     for code in "UNSUPPORTED CORRUPT PROTOCOL NOT_FOUND INCOMPLETE DENIED LIMIT INTERNAL LATER".split():
@@ -90,6 +93,8 @@ def messages():
     bad("3.1", "An unknown last field.", {"t": "have", "roots": [], "zzzzzz": 1})
     bad("3.1", "An unknown mode.", want | {"mode": "sync"})
     bad("3.1", "An unknown status.", {"t": "ref-status", "name": "a", "status": "fine"})
+    bad("3.2", "An empty reason.", {"t": "ref-status", "name": "a", "status": "ok", "reason": ""})
+    bad("3.2", "A repair that is false.", {"t": "refs", "refs": {}, "repair": False})
     bad("3.1", "An error with no message.", {"t": "error", "code": "LIMIT"})
     bad("3.1", "A path with no root.", want | {"roots": [{"path": "/"}]})
     bad("3.1", "A result with no proof.", {"t": "ack", "roots": [], "resolved": [{"ref": A}]})
@@ -161,6 +166,9 @@ def streams():
     stream("1.2", "Another protocol.", b"SSH-2.0-", error="CORRUPT")
     stream("1.1", "A long form of a frame's length.", start + b"\x88\0" + cbor({"t": "done"}), error="CORRUPT")
     stream("1.1", "A long form of the terminator.", start + pack([])[:-1] + b"\x80\0", error="CORRUPT")
+    alive = hello(caps=["keepalive"])
+    stream("4.7", "Keepalives around a terminator.", alive + pack([])[:-1] + b"\x80\0\0\x80\0" + message("done"), "hello pack done")
+    stream("4.7", "A zero in three bytes is no keepalive.", alive + b"\x80\x80\0", error="CORRUPT")
     stream("7.2", "A terminator inside a section.", start + chunks(whole[:-1]), error="CORRUPT")
     stream("7.2", "A pack with no chunks.", start + chunks(), error="CORRUPT")
 

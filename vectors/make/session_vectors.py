@@ -161,6 +161,60 @@ def pushes():
             side(mirror=True), side({"x": A}, allow=["delete"]))
 
 
+def receipts():
+    add("push-orphans-unreceived", "12.3 13.4", "Orphans that no push delivered are sent again.",
+        side({"main": R1}), binds(to={"main": R1}, orphans=[R1, TREE, A]))
+    add("push-resume-hidden", "12.3", "A push resumes although the server hides names.",
+        side({"p/a": R1}), binds(to={"p/a": R1}, orphans=[R1, TREE, A], cut_push=["p/a"], select=["p/*"]))
+    add("push-resume-foreign", "12.3", "The cut push was also for a name that is hidden now.",
+        side({"p/a": R1}), binds(to={"p/a": R1}, orphans=[R1, TREE, A], cut_push=["p/a", "x"], select=["p/*"]))
+    thief = node([SECRET])
+    add("push-link-to-deleted", "12.3", "The client links to a block that no name reaches, and cannot supply it.",
+        script(hello("push"), message("refs", refs={"a": thief}), message("ack", roots=[]), pack([thief], [thief]), pack([SECRET])),
+        side(orphans=[SECRET], ends="sent INCOMPLETE"))
+
+
+def details():
+    caps = ALL + ["status-detail"]
+    add("push-detail-forced", "11.6", "A forced name and a new one.", side({"main": R2, "new": A}, force=["main"], caps=caps),
+        binds({"main": FORK}, {"main": R2, "new": A}, allow=["force"], caps=caps))
+    add("push-detail-behind", "11.5 11.6", "An early refusal says that the server is ahead.",
+        side({"main": R1}, caps=caps), side({"main": R3}, statuses={"main": "conflict"}, caps=caps))
+    add("push-detail-not-in-effect", "4.4 11.6", "`old` without its capability.", side({"main": A}, ends="sent PROTOCOL"),
+        script(hello(), message("want", roots=[], names={}, mode="add"), message("have", roots=[]), message("done"),
+               message("ref-status", name="main", status="ok", old=B)))
+
+
+def repairs():
+    caps = ALL + ["repair"]
+    partly = dict(moves={"x": A}, statuses={"main": "incomplete", "x": "ok"}, caps=caps)
+    for op in ("pull", "push"):
+        for name, about, lost in (("leaf", "A block is gone at the source.", B), ("target", "So is a target.", R1)):
+            sides = side(**partly), side({"main": R1, "x": A}, without=[lost], caps=caps)
+            add(f"{op}-lost-{name}", "8.7 8.8", f"{about} The other name moves.", *(sides if op == "pull" else sides[::-1]))
+    root = node([B])
+    add("pull-spoiled-section", "8.8", "A section does not match its hash. The other name moves.", side(**partly),
+        script(hello(caps=["repair"]), message("refs", refs={"x": A, "main": root}), message("ack", roots=[]),
+               chunks(header([A, root]), section(A), section(root), section(B, b"rotten"))))
+    add("pull-missing-withheld", "8.7 12.1", "A hidden ref is left out of the repair pack.",
+        script(hello("pull", ["repair"]), message("want", roots=[], names={}, mode="add"), message("have", roots=[]),
+               message("missing", refs=[SECRET]), message("done")), side({"main": R1}, [SECRET], caps=caps))
+    add("push-repair", "11.7", "The server lacks a block under a name that does not move.",
+        side({"main": R1}, repair=True, caps=caps), binds({"main": R1}, {"main": R1}, without=[B], caps=caps))
+    refused("push-repair-unsupported", "4.4 11.7", "A repair never becomes a plain push.", "UNSUPPORTED",
+            side({"main": A}, repair=True, caps=caps), side())
+
+
+def keepalives():
+    beat, listed = b"\x80\0", hello(caps=["keepalive"])
+    rest = [message("refs", refs={"main": A}), message("ack", roots=[]), message("pack"), varint(len(header([A]))) + header([A]),
+            varint(len(section(A))) + section(A), b"\0"]
+    add("pull-keepalives", "4.7", "Keepalives between frames and between chunks.",
+        binds(to={"main": A}, caps=["keepalive"]), script(listed, *(2 * beat + piece for piece in rest)))
+    add("pull-keepalive-not-in-effect", "4.7", "A keepalive without its capability.",
+        side(ends="sent CORRUPT"), script(listed, beat))
+
+
 def scripted_sinks():
     def against(name, rules, about, ends, *pieces, op="pull"):
         sink, source = script(*pieces), side({"main": R1}, ends=ends)
@@ -277,5 +331,5 @@ def scripted_sources():
         side({"private": SECRET}, select=["p/*"], ends="sent INCOMPLETE"))
 
 
-for group in (pulls, extras, pushes, scripted_sinks, scripted_sources):
+for group in (pulls, extras, pushes, receipts, details, repairs, keepalives, scripted_sinks, scripted_sources):
     group()
