@@ -166,6 +166,10 @@ impl Store for VectorStore {
         self.inner.received(scope)
     }
 
+    fn discard(&self, keys: &[Multihash]) -> StoreResult<()> {
+        self.inner.discard(keys)
+    }
+
     fn marks(&self, roots: &[Cid], scope: &Selection) -> StoreResult<Vec<Option<Mark>>> {
         self.inner.marks(roots, scope)
     }

@@ -56,7 +56,7 @@ fn a_commit_onto_a_damaged_history_gives_the_ways_out() {
     world.fails("b verify", 1, "");
     world.write_car("next.car", leaf(&world.memory, "next"));
     world.fails("b import next.car --commit --name main", 1, "pull REMOTE main --repair");
-    world.ok("b pull ./a");
+    world.ok("b pull ./a main --repair");
     world.ok("b import next.car --commit --name main");
     world.ok("b verify");
 }

@@ -181,3 +181,12 @@ fn a_cut_push_resumes_for_those_who_may_write_all_its_names() {
         assert_eq!(sync.client.report().progress.blocks, if resumes { 1 } else { 4 });
     }
 }
+
+#[test]
+fn an_ack_does_not_confirm_a_guess_at_deleted_content() {
+    let Server { store, public, .. } = server();
+    let deleted = leaf(&store, "deleted");
+    let sink = Script::client("pull").want(&[]).have(&[deleted, public], true).send(Message::Done);
+    let ack = pair::replay(Session::serve(Policy::default()), &store, &sink.0).messages().remove(2);
+    assert_eq!(ack, Message::Ack { roots: vec![public], resolved: vec![] });
+}

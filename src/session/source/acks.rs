@@ -13,6 +13,8 @@ use crate::store::Mark;
 /// Judges the haves of every round, with one memory for them all.
 pub(super) struct Acks {
     scope: Selection,
+    /// Whether to keep quiet about what no name reaches, even if every name is in scope.
+    discreet: bool,
     acked: NodeSet,
     marked: Vec<(Node, Mark)>,
     closure: Closure,
@@ -20,9 +22,9 @@ pub(super) struct Acks {
 }
 
 impl Acks {
-    pub(super) fn new(scope: Selection) -> Self {
+    pub(super) fn new(scope: Selection, discreet: bool) -> Self {
         let (acked, closure) = Default::default();
-        Self { scope, acked, marked: Vec::new(), closure, gaps: Vec::new() }
+        Self { scope, discreet, acked, marked: Vec::new(), closure, gaps: Vec::new() }
     }
 
     /// Adds the complete ones among `haves` to `exclusion`. Returns them, and whether that is all.
@@ -47,6 +49,14 @@ impl Acks {
         let (mut unmarked, _) = dag.has(&unmarked).await?;
         if !self.scope.is_all() {
             exposure.retain_reached(dag, &mut unmarked).await?;
+        } else if self.discreet {
+            // An ack would confirm a guess at deleted content. A revision is not guessed, and to
+            // find an old one could take a search through every tree since.
+            dag.load_lineage(unmarked.clone()).await?;
+            let mut content =
+                Vec::from_iter(unmarked.extract_if(.., |have| !dag.lineage.is_revision(*have)));
+            exposure.retain_reached(dag, &mut content).await?;
+            unmarked.extend(content);
         }
         // An ancestor of a marked have borrows that mark.
         let tips: Vec<_> = self.marked.iter().map(|&(have, _)| have).collect();

@@ -11,7 +11,7 @@ use crate::format::Name;
 
 pub(super) struct Exposure<'a> {
     pub(super) advertised: &'a BTreeMap<Name, Cid>,
-    any_ref: bool,
+    pub(super) any_ref: bool,
     /// Started when first needed. Wanting advertised roots takes no reads.
     search: Option<Search>,
 }

@@ -73,15 +73,8 @@ impl<'a> Source<'a> {
         exposure: Exposure<'a>,
         scope: Selection,
     ) -> Self {
-        Self {
-            peer,
-            dag,
-            op,
-            exposure,
-            acks: Acks::new(scope),
-            acked: Vec::new(),
-            paths: Vec::new(),
-        }
+        let acks = Acks::new(scope, op == Op::Pull && !exposure.any_ref);
+        Self { peer, dag, op, exposure, acks, acked: Vec::new(), paths: Vec::new() }
     }
 
     async fn run(mut self) -> Result<Sent, Error> {

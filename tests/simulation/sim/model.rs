@@ -291,7 +291,8 @@ impl<'a> Forecast<'a> {
     fn must_ack(&self, root: &Cid) -> bool {
         let Scene { world, source, op, server, .. } = self.scene;
         let scope = if *op == Op::Pull { server.expose.clone() } else { Selection::all() };
-        let visible = scope.is_all()
+        let open = *op == Op::Push || server.any_ref || world.is_revision(root);
+        let visible = scope.is_all() && open
             || world.reaches(self.offered.values(), root)
             || source.marks(&[*root], &scope).unwrap()[0].is_some();
         visible && source.holds_closure(root)
