@@ -102,7 +102,8 @@ fn an_import_lists_every_missing_block_and_the_names_that_it_bound() {
     let absent: Vec<_> = (0..5).map(|i| leaf(&world.memory, i)).collect();
     let roots = [leaf(&world.memory, "whole"), list(&world.memory, &absent)];
     write_car(&world, &roots, &roots);
-    let shown: Value = serde_json::from_str(&world.fails("a import file.car --json", 1, "")).unwrap();
+    let shown: Value =
+        serde_json::from_str(&world.fails("a import file.car --json", 1, "")).unwrap();
     let statuses = [0, 1].map(|i| shown["changes"][i]["status"].clone());
     assert_eq!(statuses, [json!("created"), json!("incomplete")]);
     assert_eq!(shown["error"]["code"], "INCOMPLETE");

@@ -5,8 +5,8 @@ mod common;
 
 mod commands;
 mod crashes;
-mod deltas;
 mod damage;
+mod deltas;
 mod faults;
 mod interop;
 mod server;

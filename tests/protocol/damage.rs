@@ -2,8 +2,8 @@
 
 use dagsync::wire::Message;
 use dagsync::{
-    Cid, Config, Error, MemoryStore, Pull, Push, Report, Request, Session, Status, Store, StoreError,
-    blocking, job,
+    Cid, Config, Error, MemoryStore, Pull, Push, Report, Request, Session, Status, Store,
+    StoreError, blocking, job,
 };
 
 use crate::common::dags::{leaf, list};
@@ -158,6 +158,6 @@ fn a_full_server_says_so_and_no_more() {
             None => {}
         }
     }
-    let last = crate::common::dissect(&wrote).0.pop();
+    let last = crate::common::messages(&wrote).pop();
     assert!(matches!(last, Some(Message::Error { message, .. }) if message == "the store is full"));
 }

@@ -149,7 +149,8 @@ fn asks_for(store: &MemoryStore, policy: Policy, linked: Cid) -> bool {
 
 #[test]
 fn a_push_cannot_bind_deleted_data_again_by_linking_to_it() {
-    let (client, store, open) = (MemoryStore::new(), MemoryStore::new(), Policy::default().push(true));
+    let (client, store, open) =
+        (MemoryStore::new(), MemoryStore::new(), Policy::default().push(true));
     let secret = leaf(&client, "secret");
     client.commit(&name("pub/old"), secret);
     pair::push(Push::all(), &client, &store).client.report();

@@ -135,7 +135,8 @@ impl<'a> Forger<'a> {
                 let sections = sent.map(|cid| (cid, self.world.data(&cid))).collect();
                 return Unit::Pack(Pack { roots, sections });
             }
-            _ => match self.rng.u8(..4) {
+            _ => match self.rng.u8(..5) {
+                4 => Message::Again { sections: self.rng.u64(..4) },
                 0 => Message::Have { roots: vec![self.cid()], last: self.rng.bool() },
                 1 => Message::Done,
                 _ => Message::Missing(vec![self.cid()]),
@@ -144,7 +145,8 @@ impl<'a> Forger<'a> {
     }
 
     fn forge(&mut self) -> Unit {
-        let mut unit = Unit::Message(match self.rng.u8(..10) {
+        let mut unit = Unit::Message(match self.rng.u8(..11) {
+            10 => Message::Again { sections: self.rng.u64(..4) },
             0 => Message::Refs(Refs::default()),
             1 => Message::Want(Want::default()),
             2 => Message::Filter(Bloom::new(8, 1, vec![self.rng.u8(..)]).unwrap()),
@@ -184,6 +186,7 @@ impl<'a> Forger<'a> {
             (Message::Hello(hello), _) => self.vary(&mut hello.caps, "later".into()),
             (Message::Refs(refs), 0) => refs.force = refs.refs.keys().cloned().collect(),
             (Message::Refs(refs), 1) => refs.mirror.push("*".parse().unwrap()),
+            (Message::Refs(refs), 2) => refs.repair = true,
             (Message::Refs(refs), _) => _ = refs.refs.insert(name, cid),
             (Message::Want(want), 0) => _ = want.names.insert(name, cid),
             (Message::Want(want), 1) => want.force.push(name),

@@ -14,6 +14,7 @@ mod world;
 use std::collections::BTreeMap;
 
 use dagsync::Error;
+use dagsync::wire::Message;
 use fastrand::Rng;
 
 pub use hostile::{Edit, Hostile, Role};
@@ -40,7 +41,9 @@ pub fn simulate(seed: u64, hostile: Option<&Hostile>, tally: &mut Tally) {
                 *tally.entry("lost block").or_default() += 1;
             }
             if rng.u8(..4) == 0 || store.is_damaged() && rng.bool() {
-                *tally.entry(if store.commit() { "commit" } else { "refused commit" }).or_default() += 1;
+                *tally
+                    .entry(if store.commit() { "commit" } else { "refused commit" })
+                    .or_default() += 1;
             }
         }
         let from = usize::from(rng.u8(..4) == 0);
@@ -95,6 +98,8 @@ fn play(
     if let Some(Ok(report)) = &played.sink.outcome {
         count("ok");
         (!played.source.wrote.bases.is_empty()).then(|| count("delta"));
+        let is_again = |message: &Message| matches!(message, Message::Again { .. });
+        played.sink.wrote.messages().any(is_again).then(|| count("useless base"));
         (report.progress.repair_rounds > 0).then(|| count("repair round"));
         (!report.missing.is_empty()).then(|| count("incomplete name"));
         (played.journal.lost_races > 0).then(|| count("lost race"));

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use dagsync::wire::{Message, Op};
 use dagsync::{
-    Capability, Cid, Code, Error, Mirror, Name, Report, Selection, Status, Store, Swap, Target,
+    Bytes, Capability, Cid, Code, Error, Mirror, Name, Report, Selection, Status, Store, Swap,
+    Target,
 };
 
 use super::scene::Scene;
@@ -157,7 +158,8 @@ impl<'a> Forecast<'a> {
         if !self.scene.can(Capability::Repair) || !client.fetch.is_empty() || self.is_dry_run() {
             return;
         }
-        let [_, report] = [&played.source, &played.sink].map(|s| s.outcome.clone().unwrap().unwrap());
+        let [_, report] =
+            [&played.source, &played.sink].map(|s| s.outcome.clone().unwrap().unwrap());
         let verdicts_now = verdicts_in(&report);
         for (name, _) in self.offered.iter().filter(|(_, target)| source.serves_closure(target)) {
             assert_eq!(verdicts_now.get(name), verdicts.get(name), "{name} is healthy");
@@ -253,10 +255,11 @@ impl<'a> Forecast<'a> {
     /// Acks and packs are exactly what the rules give, and the counters say what crossed.
     fn check_transfer(&self, played: &Played, source: &Report, sink: &Report) {
         let (said, heard) = (&played.source.wrote, &played.sink.wrote);
-        let (mut filter, mut haves, mut acked) = (None, Vec::new(), Vec::new());
+        let (mut filter, mut haves, mut acked, mut again) = (None, Vec::new(), Vec::new(), None);
         for message in heard.messages() {
             match message {
                 Message::Filter(bloom) => filter = Some(bloom.clone()),
+                Message::Again { sections } => again = Some(*sections as usize),
                 Message::Have { roots, .. } => haves.push(roots),
                 _ => {}
             }
@@ -271,14 +274,23 @@ impl<'a> Forecast<'a> {
         }
 
         let mut naive = naive::Source::new(&self.scene.world.blocks, &acked, filter);
-        for (round, pack) in said.packs().enumerate() {
+        let mut packs: Vec<_> = said.packs().collect();
+        // The sink skipped the first pack from some section on, and the second is that rest.
+        let skipped = again.map_or(&[][..], |from| &packs[0].sections[from..]);
+        if again.is_some() {
+            assert_eq!(packs.remove(1).sections, skipped);
+        }
+        for (round, pack) in packs.iter().enumerate() {
             assert!(pack.to_car() == naive.pack(&pack.roots, round > 0), "pack {round} differs");
         }
-        let sizes = said.packs().flat_map(|pack| &pack.sections).map(|(_, data)| data.len() as u64);
-        let moved = sizes.fold((0, 0), |(blocks, bytes), size| (blocks + 1, bytes + size));
+        let add =
+            |(blocks, bytes), (_, data): &(Cid, Bytes)| (blocks + 1, bytes + data.len() as u64);
+        let received = packs.iter().flat_map(|pack| &pack.sections).fold((0, 0), add);
+        let sent = skipped.iter().fold(received, add);
         let rounds = (haves.len() as u32, said.packs().skip(1).count() as u32);
         let (near, far) = (&played.source, &played.sink);
-        for (report, this, peer) in [(source, near, far), (sink, far, near)] {
+        for (report, moved, this, peer) in [(source, sent, near, far), (sink, received, far, near)]
+        {
             let progress = report.progress;
             assert_eq!((progress.blocks, progress.bytes), moved);
             assert_eq!((progress.rounds, progress.repair_rounds), rounds);

@@ -95,7 +95,8 @@ impl<'a> SimStore<'a> {
 
     /// Whether all that `root` reaches is stored and reads well.
     pub fn serves_closure(&self, root: &Cid) -> bool {
-        let rotten = |cid: &Cid| self.state.borrow().rot.is_some_and(|(bad, _)| bad == id(cid.hash()));
+        let rotten =
+            |cid: &Cid| self.state.borrow().rot.is_some_and(|(bad, _)| bad == id(cid.hash()));
         self.holds_closure(root) && !self.world.closure(root).iter().any(rotten)
     }
 
@@ -115,7 +116,8 @@ impl<'a> SimStore<'a> {
         let root = world.tree(tip);
         let block = |cid: &Cid| Block::verify(HashFn::SHA2_256, *cid, world.data(cid)).unwrap();
         let blocks = world.closure(&root).iter().map(block).collect();
-        let job = job::commit_on(name.clone(), base, root, blocks, Commit::default(), Config::default());
+        let job =
+            job::commit_on(name.clone(), base, root, blocks, Commit::default(), Config::default());
         let committed = blocking::local(job, self);
         self.take_journal();
 
@@ -123,7 +125,9 @@ impl<'a> SimStore<'a> {
         let moves = sound && before == base && base.is_none_or(|base| world.tree(base) != root);
         match committed {
             Ok(change) => assert!(sound && change.status.is_ok() == (before == base)),
-            Err(error) => assert!(!sound && matches!(error, Error::DamagedHistory { .. }), "{error}"),
+            Err(error) => {
+                assert!(!sound && matches!(error, Error::DamagedHistory { .. }), "{error}")
+            }
         }
         assert_eq!(self.targets().get(name).copied(), if moves { Some(tip) } else { before });
         sound

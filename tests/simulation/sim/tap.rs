@@ -108,11 +108,18 @@ impl Tap {
             match item {
                 Item::Roots(roots) => self.pack.roots = roots,
                 Item::Section(cid, data) => {
-                    assert!(self.sent.insert(id(cid.hash())), "{cid} is sent twice");
+                    let fresh = self.sent.insert(id(cid.hash()));
+                    assert!(fresh || self.may_be_again(), "{cid} is sent twice");
                     self.pack.sections.push((cid, data));
                 }
             }
         }
+    }
+
+    /// Whether this pack could be the first one again, without its bases.
+    fn may_be_again(&self) -> bool {
+        let packs: Vec<_> = self.packs().collect();
+        matches!(packs[..], [first] if first.roots == self.pack.roots)
     }
 
     pub fn messages(&self) -> impl DoubleEndedIterator<Item = &Message> {
