@@ -157,6 +157,24 @@ fn a_server_that_is_short_of_descriptors_makes_clients_wait() {
     assert_eq!(world.ok("hub refs"), world.ok("a refs"));
 }
 
+#[test]
+fn a_server_on_stdio_sends_keepalives_to_a_client_that_lists_them() {
+    let world = World::new();
+    let mut command = world.command("hub serve --stdio --allow push --idle-timeout 20s");
+    let piped = std::process::Stdio::piped;
+    let mut server = command.stdin(piped()).stdout(piped()).stderr(piped()).spawn().unwrap();
+    let caps = vec!["keepalive".into()];
+    let hello = Message::Hello(Hello { hash: "sha2-256".into(), caps, op: Some(Op::Push) });
+    server.stdin.as_mut().unwrap().write_all(&hello.to_frame()).unwrap();
+    let mut heard = Vec::new();
+    while !heard.ends_with(&dagsync::wire::KEEPALIVE) {
+        let mut byte = [0];
+        server.stdout.as_mut().unwrap().read_exact(&mut byte).unwrap();
+        heard.extend(byte);
+    }
+    assert!(!server.wait_with_output().unwrap().status.success());
+}
+
 /// What a bad client writes, after which it neither reads nor hangs up.
 fn misbehave(mut stream: &TcpStream, kind: usize, root: Cid) -> std::io::Result<()> {
     const HUGE: u64 = 64 << 20;

@@ -109,6 +109,30 @@ fn a_peer_that_is_busy_in_its_store_is_not_silent() {
 }
 
 #[test]
+fn a_push_does_not_time_out_while_its_buffers_drain() {
+    let (source, sink, mut rng) =
+        (MemoryStore::new(), MemoryStore::new(), fastrand::Rng::with_seed(1));
+    source.commit(&name("main"), random_leaf(&source, &mut rng, 100_000));
+    let ((mut near, front), (back, mut far)) =
+        (UnixStream::pair().unwrap(), UnixStream::pair().unwrap());
+    thread::scope(|scope| {
+        scope.spawn(|| io::copy(&mut &back, &mut &front));
+        scope.spawn(|| {
+            let mut piece = [0; 1000];
+            while let Ok(count @ 1..) = (&front).read(&mut piece) {
+                (&back).write_all(&piece[..count]).unwrap();
+                thread::sleep(IDLE / 40);
+            }
+        });
+        let sink = &sink;
+        scope.spawn(move || run(Session::serve(Policy::default().push(true)), &mut far, sink));
+        let pushed = run(Session::push(Push::all()), &mut near, &source);
+        drop(near);
+        assert!(pushed.unwrap().is_ok());
+    });
+}
+
+#[test]
 fn a_peer_that_is_gone_still_times_out() {
     let mut listed = Session::serve(Policy::default());
     _ = listed.keepalive();
