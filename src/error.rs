@@ -231,6 +231,14 @@ pub enum NotFound {
     /// No such name.
     #[error("the name \"{0}\" was not found")]
     Name(Name),
+    /// `TARGET~N` lies before the first revision.
+    #[error("there is no revision {steps} back, in a history of {revisions}")]
+    Ancestor {
+        /// N.
+        steps: u64,
+        /// The revisions on the `prev` chain, of which a bare tree has none.
+        revisions: u64,
+    },
     /// The path does not end on a link to a stored block.
     #[error("the path {0} was not found")]
     Path(Path),
@@ -288,6 +296,9 @@ pub enum Limit {
     /// Entries of directories that differ, each as often as a path leads to it.
     #[error("the number of entries that differ")]
     Entries,
+    /// Common ancestors of two revisions, of which none descends from another.
+    #[error("the number of merge bases")]
+    MergeBases,
     /// Sessions on one server.
     #[error("the number of connections")]
     Connections,

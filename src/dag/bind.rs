@@ -170,7 +170,7 @@ pub(crate) async fn judge(dag: &mut Dag, updates: &[Update]) -> Result<Vec<Statu
     {
         if forward {
             statuses[place] = Status::FastForward;
-        } else if dag.lineage.is_revision(*old) && dag.lineage.is_revision(*new) {
+        } else if dag.ancestry.is_revision(*old) && dag.ancestry.is_revision(*new) {
             stuck.push(place);
             reversed.push((*old, *new));
         }
@@ -187,10 +187,10 @@ pub(crate) async fn refuse(dag: &mut Dag, updates: Vec<Update>) -> Result<Vec<Ch
     let olds =
         dag.graph.nodes(updates.iter().map(|update| update.old.as_ref().unwrap_or(&update.new)))?;
     let news = dag.graph.nodes(updates.iter().map(|update| &update.new))?;
-    dag.load_lineage(olds.clone()).await?;
+    dag.load_ancestry(olds.clone()).await?;
     let ahead = dag.descends(&Vec::from_iter(olds.iter().copied().zip(news))).await?;
     let refuse = |((update, old), ahead): ((Update, _), _)| {
-        let status = update.off_course(match dag.lineage.is_revision(old) {
+        let status = update.off_course(match dag.ancestry.is_revision(old) {
             true if ahead => Conflict::Ahead,
             true => Conflict::Diverged,
             false => Conflict::Unordered,

@@ -77,7 +77,7 @@ impl Draft {
             *blocks[blocks.len() - 1].cid()
         };
         let Commit { msg, time } = details.clone();
-        let next = |prev| Revision { root, prev, msg, time };
+        let next = |prev| Revision { msg, time, ..Revision::new(root, prev) };
 
         let Some(prev) = prev else { return Ok(Update { name, old, new: add(next(None)), force }) };
         let damaged = |cause| match cause {

@@ -216,7 +216,7 @@ impl Intake {
         places: Range<usize>,
     ) -> Result<Node, Box<Error>> {
         let nodes = dag.graph.number(&mut self.links, places)?;
-        dag.lineage.overhear(&mut dag.graph, nodes[0], block.data());
+        dag.ancestry.overhear(&mut dag.graph, nodes[0], block.data());
         self.closure.settle(nodes[0], &nodes[1..]);
         Ok(nodes[0])
     }

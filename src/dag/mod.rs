@@ -1,17 +1,19 @@
 //! Walks over a store that is only reached through requests.
 
+mod ancestry;
 mod bind;
+mod chart;
 mod closure;
 mod commit;
 mod exclusion;
 mod expand;
-mod forest;
 mod graph;
 mod history;
 mod intake;
-mod lineage;
+mod sample;
 mod search;
 mod set;
+mod target;
 
 use alloc::{vec, vec::Vec};
 
@@ -19,6 +21,7 @@ use bytes::Bytes;
 use cid::Cid;
 use hashbrown::HashSet;
 
+pub(crate) use ancestry::Ancestry;
 pub use bind::{Change, Conflict, Status};
 pub(crate) use bind::{Force, Update, bind, delete, join, judge, refuse};
 pub(crate) use closure::{Closure, Proof};
@@ -28,7 +31,7 @@ pub(crate) use exclusion::Exclusion;
 pub(crate) use expand::Expanded;
 pub(crate) use graph::{Graph, Node};
 pub(crate) use intake::Intake;
-pub(crate) use lineage::Lineage;
+pub(crate) use sample::{Sample, Sampling};
 pub(crate) use search::{Effort, Search};
 pub(crate) use set::{BlockSet, Boundary, NodeSet, Sections, without_repeats};
 
@@ -43,7 +46,7 @@ use history::Pace;
 pub(crate) struct Dag {
     pub(crate) port: Port,
     pub(crate) graph: Graph,
-    pub(crate) lineage: Lineage,
+    pub(crate) ancestry: Ancestry,
     pub(crate) limits: Limits,
     pub(crate) spread: Option<Spread>,
     /// `None` if the store cannot follow a chain, or that has not paid.
@@ -62,7 +65,7 @@ impl Dag {
         Ok(Self {
             port: port.clone(),
             graph: Graph::new(hash, config.formats.clone()),
-            lineage: Lineage::default(),
+            ancestry: Ancestry::default(),
             limits: config.limits,
             spread: config.spread,
             pace: Some(Pace::START),

@@ -1,15 +1,15 @@
 //! Revisions: the nodes that give a name its history.
 
-use alloc::string::String;
+use alloc::{string::String, vec::Vec};
 
 use cid::Cid;
 
 use super::cbor::{self, Token};
 use super::{Block, Codec, HashFn, Link};
 
-/// One version of a tree, linked to the version before it.
+/// One version of a tree, linked to the versions that it was made from.
 ///
-/// A name moves without force only to a revision whose `prev` chain holds its current target.
+/// A name moves without force only to a revision that descends from its current target.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Revision {
@@ -17,6 +17,8 @@ pub struct Revision {
     pub root: Cid,
     /// The revision before, unless this is the first.
     pub prev: Option<Cid>,
+    /// The other parents, if this is a merge.
+    pub merged: Vec<Cid>,
     /// A description.
     pub msg: Option<String>,
     /// When it was made, in Unix seconds.
@@ -26,12 +28,18 @@ pub struct Revision {
 impl Revision {
     /// A revision with no message or time.
     pub fn new(root: Cid, prev: Option<Cid>) -> Self {
-        Self { root, prev, msg: None, time: None }
+        Self { root, prev, merged: Vec::new(), msg: None, time: None }
+    }
+
+    /// Its `prev`, and then what it merged.
+    pub fn parents(&self) -> impl Iterator<Item = Cid> {
+        self.prev.iter().chain(&self.merged).copied()
     }
 
     /// Encodes the revision as dag-cbor, and hashes it.
     pub fn to_block(&self, hash: HashFn) -> Block {
-        let optional = [self.msg.is_some(), self.prev.is_some(), self.time.is_some()];
+        let merges = !self.merged.is_empty();
+        let optional = [self.msg.is_some(), self.prev.is_some(), self.time.is_some(), merges];
         let data = cbor::encode(|e| {
             e.map(2 + optional.into_iter().map(u64::from).sum::<u64>())?.str("t")?.str("r")?;
             if let Some(msg) = &self.msg {
@@ -44,6 +52,11 @@ impl Revision {
             if let Some(time) = self.time {
                 e.str("time")?.u64(time)?;
             }
+            if merges {
+                cbor::write_list(e.str("merged")?, &self.merged, |e, cid| {
+                    cbor::write_link(e, cid)
+                })?;
+            }
             Ok(())
         });
         Block::new(hash, Codec::DAG_CBOR, data)
@@ -51,13 +64,14 @@ impl Revision {
 
     /// Reads the node `cid`, if it is a revision whose `root` fits a [`Cid`].
     ///
-    /// An inline `prev` ends the chain, so it reads as `None`.
+    /// An inline link is no parent, so it is left out.
     pub fn decode(cid: &Cid, data: &[u8]) -> Option<Self> {
         let links = RevisionLinks::parse(cid.codec(), data)?;
         let field = |key| cbor::token(&mut cbor::field(data, key).ok()??).ok();
         Some(Self {
             root: links.root.to_cid()?,
             prev: links.prev.and_then(|prev| prev.to_cid()),
+            merged: links.merged().filter_map(|link| link.to_cid()).collect(),
             msg: match field("msg") {
                 Some(Token::Text(text)) => Some(String::from_utf8_lossy(text).into_owned()),
                 _ => None,
@@ -75,6 +89,8 @@ pub(crate) struct RevisionLinks<'a> {
     pub(crate) root: Link<'a>,
     /// Never inline.
     pub(crate) prev: Option<Link<'a>>,
+    /// The block from the value of the first `merged` onwards.
+    merged: Option<&'a [u8]>,
 }
 
 impl<'a> RevisionLinks<'a> {
@@ -83,9 +99,11 @@ impl<'a> RevisionLinks<'a> {
             return None;
         }
         let Token::Map(len) = cbor::token(&mut data).ok()? else { return None };
-        let (mut kind, mut root, mut prev) = (None, None, None);
+        let (mut kind, mut root, mut prev, mut merged) = (None, None, None, None);
         for _ in 0..len {
-            let (key, value) = (cbor::item(&mut data).ok()?, cbor::item(&mut data).ok()?);
+            let key = cbor::item(&mut data).ok()?;
+            merged = merged.or((key == Token::Text(b"merged")).then_some(data));
+            let value = cbor::item(&mut data).ok()?;
             let field = match key {
                 Token::Text(b"t") => &mut kind,
                 Token::Text(b"root") => &mut root,
@@ -102,6 +120,18 @@ impl<'a> RevisionLinks<'a> {
             Some(Token::Link(prev)) => Some(Link::parse(prev).ok()?),
             Some(_) => return None,
         };
-        Some(Self { root: Link::parse(root).ok()?, prev: prev.filter(|p| p.inline().is_none()) })
+        let prev = prev.filter(|prev| prev.inline().is_none());
+        Some(Self { root: Link::parse(root).ok()?, prev, merged })
+    }
+
+    /// The links in the list `merged` that are not inline. Whatever else it holds, the block is a
+    /// revision, as it is to a peer that knows no merges.
+    pub(crate) fn merged(&self) -> impl Iterator<Item = Link<'a>> + use<'a> {
+        let mut rest = self.merged.unwrap_or_default();
+        let len = if let Ok(Token::Array(len)) = cbor::token(&mut rest) { len } else { 0 };
+        (0..len).map_while(move |_| cbor::item(&mut rest).ok()).filter_map(|item| match item {
+            Token::Link(link) => Link::parse(link).ok().filter(|link| link.inline().is_none()),
+            _ => None,
+        })
     }
 }

@@ -9,6 +9,9 @@ use super::{InvalidName, Link, Name};
 use crate::error::{Error, NotFound};
 
 /// A name or a CID.
+///
+/// Where no name is spelled so, a name that ends in `~N` stands for the revision that lies N steps
+/// along the `prev` chain of the name or CID before the `~`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Target {
     /// Wherever the name points.
@@ -18,6 +21,21 @@ pub enum Target {
 }
 
 impl Target {
+    /// The CID from which the target counts back, and by how many revisions.
+    pub(crate) fn start(&self, names: &BTreeMap<Name, Cid>) -> Result<(Cid, u64), Error> {
+        let name = match self {
+            Self::Cid(cid) => return Ok((*cid, 0)),
+            Self::Name(name) if names.contains_key(name) => return Ok((names[name], 0)),
+            Self::Name(name) => name,
+        };
+        let counted = name.as_str().rsplit_once('~').and_then(|(start, steps)| {
+            let steps = steps.parse::<u64>().ok().filter(|_| !steps.starts_with('+'))?;
+            Some((start.parse::<Self>().ok()?, steps))
+        });
+        let (start, steps) = counted.ok_or_else(|| NotFound::Name(name.clone()))?;
+        start.start(names).map(|(cid, more)| (cid, steps.saturating_add(more)))
+    }
+
     /// The CID, given where names point.
     pub(crate) fn resolve(&self, names: &BTreeMap<Name, Cid>) -> Result<Cid, Error> {
         match self {

@@ -34,7 +34,7 @@ pub fn diff(old: Target, new: Target, path: Option<Path>, config: Config) -> Mac
         let differences = tree::diff(&mut dag, old, new, config.limits.items).await?;
         match differences.fault() {
             Some(fault) => Err(fault.clone()),
-            None => Ok(Diff { differences, path }),
+            None => Ok(Diff { path, ..Diff::new(differences) }),
         }
     })
 }
@@ -73,6 +73,10 @@ pub enum Edit {
 }
 
 impl Diff {
+    pub(crate) fn new(differences: Differences) -> Self {
+        Self { differences, path: None }
+    }
+
     /// The differences, depth first and by name. A file that became a directory is deleted, and what
     /// the directory holds is added.
     pub fn iter(&self) -> impl Iterator<Item = Difference> {

@@ -42,7 +42,7 @@ async fn run(port: Port, options: Export) -> Result<Progress, Error> {
 
     let mut roots = Vec::new();
     for target in &options.targets {
-        let root = target.resolve(&names)?;
+        let root = dag.look_up(target, &names).await?;
         let root = match &options.path {
             Some(path) => dag.resolve(root, path).await?.target,
             None => root,
@@ -52,9 +52,11 @@ async fn run(port: Port, options: Export) -> Result<Progress, Error> {
     let roots = without_repeats(roots);
     dag.require(&roots).await?;
 
-    let excluded: Result<Vec<_>, _> =
-        options.exclude.iter().map(|target| target.resolve(&names)).collect();
-    let excluded = dag.graph.nodes(&excluded?)?;
+    let mut excluded = Vec::new();
+    for target in &options.exclude {
+        let root = dag.look_up(target, &names).await?;
+        excluded.push(dag.graph.node(&root)?);
+    }
     let (marked, unmarked) = dag.marks(&excluded, &Selection::all()).await?;
     Closure::default().require(&mut dag, &unmarked).await?;
     let mut rules = Rules::default();

@@ -96,7 +96,7 @@ async fn run(port: Port, options: Import) -> Result<Imported, Error> {
     let nodes = dag.graph.nodes(&roots)?;
     let local = port.names().await?;
     let olds: Vec<_> = names.iter().map(|name| local.get(name).copied()).collect();
-    dag.lineage.listening = olds.iter().any(Option::is_some);
+    dag.ancestry.listening = olds.iter().any(Option::is_some);
     port.ask(request::Intend { names: names.clone() }).await?;
 
     let read = file.sections(&mut dag, &mut intake, early).await;

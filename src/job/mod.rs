@@ -7,6 +7,7 @@ mod commit;
 mod diff;
 mod export;
 mod import;
+mod log;
 mod names;
 mod verify;
 
@@ -14,7 +15,8 @@ pub use commit::{commit, commit_on};
 pub use diff::{Diff, Difference, Edit, diff};
 pub use export::{Export, export};
 pub use import::{Import, Imported, import};
-pub use names::{bind, log, remove, resolve};
+pub use log::log;
+pub use names::{bind, remove, resolve};
 pub use verify::{Reachable, Verified, reachable, verify};
 
 pub use crate::dag::Commit;
@@ -45,7 +47,7 @@ async fn look_up<const N: usize>(dag: &mut Dag, targets: [Target; N]) -> Result<
     let names = if named { dag.port.names().await? } else { BTreeMap::new() };
     let mut cids = [Cid::default(); N];
     for (cid, target) in cids.iter_mut().zip(targets) {
-        *cid = target.resolve(&names)?;
+        *cid = dag.look_up(&target, &names).await?;
     }
     Ok(cids)
 }

@@ -6,8 +6,8 @@ use cid::Cid;
 
 use crate::dag::{self, Change, Closure, Dag, Update, without_repeats};
 use crate::error::{Error, NotFound};
-use crate::format::{Name, Path, Revision, Target};
-use crate::machine::{Config, Machine, Port};
+use crate::format::{Name, Path, Target};
+use crate::machine::{Config, Machine};
 
 /// Points `name` at `target`, under a session's rules: the closure must be complete, and the move
 /// a fast-forward unless `force` is set.
@@ -16,7 +16,7 @@ pub fn bind(name: Name, target: Target, force: bool, config: Config) -> Machine<
         let mut dag = Dag::open(&port, &config).await?;
         dag.suspects().await;
         let names = port.names().await?;
-        let (old, new) = (names.get(&name).copied(), target.resolve(&names)?);
+        let (old, new) = (names.get(&name).copied(), dag.look_up(&target, &names).await?);
         let root = dag.graph.node(&new)?;
         dag.require(&[root]).await?;
 
@@ -47,7 +47,7 @@ pub fn remove(names: Vec<Name>, config: Config) -> Machine<Vec<Change>> {
 pub fn resolve(target: Target, path: Option<Path>, config: Config) -> Machine<Cid> {
     Machine::new(config.limits, |port| async move {
         let mut dag = Dag::open(&port, &config).await?;
-        let cid = look_up(&port, &target).await?;
+        let [cid] = super::look_up(&mut dag, [target]).await?;
         let root = dag.graph.node(&cid)?;
         dag.require(&[root]).await?;
         match path {
@@ -55,51 +55,4 @@ pub fn resolve(target: Target, path: Option<Path>, config: Config) -> Machine<Ci
             None => Ok(cid),
         }
     })
-}
-
-/// Up to `max` revisions on the `prev` chain of `target`, newest first.
-///
-/// There are none if the target is not a revision.
-pub fn log(target: Target, max: usize, config: Config) -> Machine<Vec<(Cid, Revision)>> {
-    Machine::new(config.limits, |port| async move {
-        let mut dag = Dag::open(&port, &config).await?;
-        let mut log =
-            Log { next: Some(look_up(&port, &target).await?), max, revisions: Vec::new() };
-        while let Some(cid) = log.wanted() {
-            let node = dag.graph.node(&cid)?;
-            dag.follow(node, |_, _, block, _| log.add(&block)).await?;
-            if log.wanted() == Some(cid) {
-                log.add(&dag.read_one(node).await?);
-            }
-        }
-        Ok(log.revisions)
-    })
-}
-
-struct Log {
-    next: Option<Cid>,
-    max: usize,
-    revisions: Vec<(Cid, Revision)>,
-}
-
-impl Log {
-    fn wanted(&self) -> Option<Cid> {
-        self.next.filter(|_| self.revisions.len() < self.max)
-    }
-
-    /// Takes the next block of the chain, and returns whether it was wanted.
-    fn add(&mut self, block: &[u8]) -> bool {
-        let Some(cid) = self.wanted() else { return false };
-        let revision = Revision::decode(&cid, block);
-        self.next = revision.as_ref().and_then(|revision| revision.prev);
-        self.revisions.extend(revision.map(|revision| (cid, revision)));
-        true
-    }
-}
-
-async fn look_up(port: &Port, target: &Target) -> Result<Cid, Error> {
-    match target {
-        Target::Cid(cid) => Ok(*cid),
-        Target::Name(_) => target.resolve(&port.names().await?),
-    }
 }

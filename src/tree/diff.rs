@@ -3,11 +3,12 @@
 //! Each distinct pair of nodes is compared once, so the result is a DAG as well, and no larger than
 //! what was read. Paths come into being only as it is walked.
 
-use alloc::{boxed::Box, vec, vec::Vec};
+use alloc::{boxed::Box, vec::Vec};
 use core::mem;
 
 use hashbrown::HashMap;
 
+use super::walk::{self, Branch, Walk};
 use super::{Compared, FileName, Lockstep, Meta, Object, Piece, Ref, Shape, is_safe, shown};
 use crate::dag::Dag;
 use crate::error::{Corrupt, Error, Limit};
@@ -65,10 +66,9 @@ pub(crate) async fn diff(
             break;
         }
     }
-    let differences = Differences(pairs);
-    match held > max || differences.count() > max {
+    match held > max || walk::count(&pairs) > max {
         true => Err(Error::limit(Limit::Entries, max)),
-        false => Ok(differences),
+        false => Ok(Differences(pairs)),
     }
 }
 
@@ -141,8 +141,8 @@ impl Side {
 
 impl Differences {
     /// Starts before the pair of the tops.
-    pub(crate) fn walk(&self) -> Walk<'_> {
-        Walk { pairs: &self.0, path: Vec::new(), open: Vec::new(), at: None, started: false }
+    pub(crate) fn walk(&self) -> Walk<'_, Pair> {
+        Walk::new(&self.0)
     }
 
     /// The first reason why some entry cannot be used. Under such a one, the pairs tell nothing.
@@ -150,73 +150,22 @@ impl Differences {
         self.0.iter().find_map(Pair::fault)
     }
 
-    /// The entries that a walk meets. A few blocks that link each other twice hold billions.
-    fn count(&self) -> usize {
-        let mut counts = vec![None; self.0.len()];
-        let mut stack = Vec::from_iter(self.0.first().map(|_| (0, false)));
-        while let Some((place, inner_counted)) = stack.pop() {
-            let inner = self.0[place].inner.iter().map(|&(_, inner)| inner);
-            if inner_counted {
-                let below = inner.clone().filter_map(|inner| counts[inner]);
-                counts[place] = Some(below.fold(inner.len(), usize::saturating_add));
-            } else if counts[place].is_none() {
-                stack.push((place, true));
-                stack.extend(inner.filter(|&inner| self.0[inner].has_inner()).map(|i| (i, false)));
-            }
-        }
-        counts.first().copied().flatten().unwrap_or(0)
+    /// The pair of the tops, if they differ.
+    pub(crate) fn top(&self) -> Option<&Pair> {
+        self.0.first()
+    }
+
+    /// The entries that differ under `pair`, by name.
+    pub(crate) fn inner<'a>(
+        &'a self,
+        pair: &'a Pair,
+    ) -> impl Iterator<Item = (&'a [u8], &'a Pair)> {
+        pair.inner.iter().map(|(name, place)| (&name[..], &self.0[*place]))
     }
 }
 
-/// Visits the pairs depth first, each directory before its entries, and those by name.
-pub(crate) struct Walk<'a> {
-    pairs: &'a [Pair],
-    path: Vec<u8>,
-    /// For each directory on the way, the length of its path and the entries still to come.
-    open: Vec<(usize, &'a [(FileName, usize)])>,
-    /// The pair whose entries come next.
-    at: Option<&'a Pair>,
-    started: bool,
-}
-
-impl<'a> Walk<'a> {
-    /// The path of the latest pair, with `/` between its names. That of the tops is empty.
-    pub(crate) fn path(&self) -> &[u8] {
-        &self.path
-    }
-
-    /// How many names that path has.
-    pub(crate) fn depth(&self) -> usize {
-        self.open.len()
-    }
-
-    /// Passes over all that lies under the latest pair.
-    pub(crate) fn skip_inner(&mut self) {
-        self.at = None;
-    }
-}
-
-impl<'a> Iterator for Walk<'a> {
-    /// The entry's own name, and its versions.
-    type Item = (&'a [u8], &'a Pair);
-
-    fn next(&mut self) -> Option<Self::Item> {
-        if !mem::replace(&mut self.started, true) {
-            self.at = self.pairs.first();
-            return self.at.map(|tops| (&[][..], tops));
-        }
-        self.open.extend(self.at.take().map(|pair| (self.path.len(), &pair.inner[..])));
-        loop {
-            let (len, rest) = self.open.last_mut()?;
-            let Some((name, place)) = rest.split_off_first() else {
-                self.open.pop();
-                continue;
-            };
-            self.path.truncate(*len);
-            self.path.extend((*len > 0).then_some(b'/'));
-            self.path.extend_from_slice(name);
-            self.at = Some(&self.pairs[*place]);
-            return Some((name, &self.pairs[*place]));
-        }
+impl Branch for Pair {
+    fn inner(&self) -> &[(FileName, usize)] {
+        &self.inner
     }
 }

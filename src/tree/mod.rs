@@ -12,6 +12,7 @@ mod locate;
 mod lockstep;
 mod node;
 mod object;
+mod walk;
 
 pub(crate) use build::{Builder, Child, Spine};
 pub(crate) use diff::{Differences, Pair, Side, diff};

@@ -77,12 +77,12 @@ async fn preview(peer: &mut Peer, dag: &mut Dag, mut plan: Plan) -> Result<Vec<C
     let news = dag.graph.nodes(updates.iter().map(|update| &update.new))?;
     let unseen: HashSet<_> = dag.graph.cids(&dag.has(&news).await?.1).into_iter().collect();
     let olds = dag.graph.known(&olds);
-    dag.load_lineage(olds).await?;
+    dag.load_ancestry(olds).await?;
 
     let statuses = dag::judge(dag, &updates).await?;
     for (update, judged) in updates.into_iter().zip(statuses) {
         let is_revision =
-            |old| dag.graph.find(&old).is_some_and(|old| dag.lineage.is_revision(old));
+            |old| dag.graph.find(&old).is_some_and(|old| dag.ancestry.is_revision(old));
         let status = match update.old {
             Some(old)
                 if judged != Status::Forced && unseen.contains(&update.new) && is_revision(old) =>

@@ -30,7 +30,7 @@ pub(super) async fn receive(
         receiver.intake.receipt_for = plan.delivered.is_some().then(|| names[..].into());
         receiver.dag.port.ask(request::Intend { names }).await?;
     }
-    receiver.dag.lineage.listening = plan.updates.iter().any(|update| update.old.is_some());
+    receiver.dag.ancestry.listening = plan.updates.iter().any(|update| update.old.is_some());
     receiver.intake.closure.anchor(receiver.dag, &terms.targets, &terms.ancestors).await?;
 
     let mut check = Check {

@@ -8,7 +8,6 @@ use super::exposure::Exposure;
 use crate::dag::{Closure, Dag, Exclusion, Node, NodeSet, without_repeats};
 use crate::error::Error;
 use crate::format::Selection;
-use crate::store::Mark;
 
 /// Judges the haves of every round, with one memory for them all.
 pub(super) struct Acks {
@@ -16,7 +15,8 @@ pub(super) struct Acks {
     /// Whether to keep quiet about what no name reaches, even if every name is in scope.
     discreet: bool,
     acked: NodeSet,
-    marked: Vec<(Node, Mark)>,
+    /// The wanted roots and the marked haves.
+    pub(super) tips: Vec<Node>,
     closure: Closure,
     gaps: Vec<Node>,
 }
@@ -24,7 +24,7 @@ pub(super) struct Acks {
 impl Acks {
     pub(super) fn new(scope: Selection, discreet: bool) -> Self {
         let (acked, closure) = Default::default();
-        Self { scope, discreet, acked, marked: Vec::new(), closure, gaps: Vec::new() }
+        Self { scope, discreet, acked, tips: Vec::new(), closure, gaps: Vec::new() }
     }
 
     /// Adds the complete ones among `haves` to `exclusion`. Returns them, and whether that is all.
@@ -44,7 +44,7 @@ impl Acks {
         // A have is nearly always a former target here, and its mark vouches for it.
         let (marked, unmarked) = dag.marks(&fresh, &self.scope).await?;
         let mut complete: Vec<_> = marked.iter().map(|&(have, mark)| (have, Some(mark))).collect();
-        self.marked.extend(marked);
+        self.tips.extend(marked.into_iter().map(|(have, _)| have));
 
         let (mut unmarked, _) = dag.has(&unmarked).await?;
         if !self.scope.is_all() {
@@ -52,20 +52,18 @@ impl Acks {
         } else if self.discreet {
             // An ack would confirm a guess at deleted content. A revision is not guessed, and to
             // find an old one could take a search through every tree since.
-            dag.load_lineage(unmarked.clone()).await?;
+            dag.load_ancestry(unmarked.clone()).await?;
             let mut content =
-                Vec::from_iter(unmarked.extract_if(.., |have| !dag.lineage.is_revision(*have)));
+                Vec::from_iter(unmarked.extract_if(.., |have| !dag.ancestry.is_revision(*have)));
             exposure.retain_reached(dag, &mut content).await?;
             unmarked.extend(content);
         }
-        // An ancestor of a marked have borrows that mark.
-        let tips: Vec<_> = self.marked.iter().map(|&(have, _)| have).collect();
-        let latest = self.marked.iter().map(|&(_, mark)| mark).max();
-        let ancestors = dag.on_chains(&tips, &unmarked).await?;
-        complete.extend(
-            unmarked.extract_if(.., |have| ancestors.contains(have)).map(|have| (have, latest)),
-        );
-
+        // An ancestor of a marked have or want borrows a mark.
+        if !unmarked.is_empty() {
+            let borrowed = dag.borrow_marks(&self.tips, &unmarked, &self.scope).await?;
+            let ancestors = unmarked.extract_if(.., |have| borrowed.contains_key(have));
+            complete.extend(ancestors.map(|have| (have, Some(borrowed[&have]))));
+        }
         if !unmarked.is_empty() {
             self.gaps.extend(self.closure.walk(dag, &unmarked).await?.nodes());
             let broken = Closure::above(dag, &unmarked, &self.gaps).await?;

@@ -136,6 +136,7 @@ impl<'a> Source<'a> {
             let mut resolved = Vec::new();
             if round == 1 {
                 pack_roots = self.resolve(&mem::take(&mut wanted), &mut resolved).await?;
+                self.acks.tips.extend(&pack_roots);
             }
             let (roots, all) =
                 self.acks.judge(self.dag, &mut self.exposure, haves, &mut rules.exclusion).await?;

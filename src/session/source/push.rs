@@ -128,14 +128,14 @@ async fn refine(dag: &mut Dag, changes: &mut [Change], force: &Selection) -> Res
         }
     }
     let forward = dag.descends(&pairs).await?;
-    dag.load_lineage(pairs.iter().map(|&(new, _)| new).collect()).await?;
+    dag.load_ancestry(pairs.iter().map(|&(new, _)| new).collect()).await?;
     for ((change, forward), (new, _)) in open.into_iter().zip(forward).zip(pairs) {
         change.status = match (change.status, forward) {
             (Status::Updated, true) => Status::FastForward,
             (Status::Updated, false) => Status::Forced,
             // It was refused because we did not ack its target, under which we lack a block.
             (_, true) => Status::Incomplete,
-            (status, false) if dag.lineage.is_revision(new) => status,
+            (status, false) if dag.ancestry.is_revision(new) => status,
             (_, false) => Status::Conflict(Conflict::Unordered),
         };
     }

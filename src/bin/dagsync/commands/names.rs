@@ -112,11 +112,16 @@ impl Log {
         let store = context.store.open()?;
         let mut left = self.max_count.map_or(usize::MAX, usize::from);
         let page_len = if context.ui.json { usize::MAX } else { Self::PAGE };
-        let mut read = |target| {
-            let page =
-                blocking::local(job::log(target, left.min(page_len), Config::default()), &store)?;
+        let mut read = |target: Target| {
+            let log =
+                |max| blocking::local(job::log(target.clone(), max, Config::default()), &store);
+            let mut page = log(left.min(page_len))?;
+            let mut more = left > page_len && page.len() == page_len;
+            // Past a merge, no one revision leads to all the rest.
+            if more && page.iter().any(|(_, revision)| !revision.merged.is_empty()) {
+                (page, more) = (log(left)?, false);
+            }
             left -= page.len();
-            let more = left > 0 && page.len() == page_len;
             let next = page.last().and_then(|(_, oldest)| oldest.prev).filter(|_| more);
             Ok::<_, Failure>((page, next))
         };
@@ -136,7 +141,15 @@ impl Log {
     }
 
     fn print(ui: &Ui, revisions: &[(Cid, Revision)]) -> Result<ControlFlow<()>, Failure> {
-        let entry = |(cid, Revision { root, time, msg, .. }): &(Cid, _)| json!({ "cid": cid.to_string(), "root": root.to_string(), "time": time, "message": msg });
+        let entry = |(cid, revision): &(Cid, Revision)| {
+            json!({
+                "cid": cid.to_string(),
+                "root": revision.root.to_string(),
+                "parents": ui::texts(&Vec::from_iter(revision.parents())),
+                "time": revision.time,
+                "message": revision.msg,
+            })
+        };
         ui.page(
             || json!({ "revisions": revisions.iter().map(entry).collect::<Value>() }),
             |out| {
