@@ -110,10 +110,12 @@ impl Bases {
     ) -> Result<(), Error> {
         let (mut near, mut far) = (Vec::new(), Vec::new());
         for Run { have, before, last_but_one, last } in mem::take(&mut self.runs) {
-            near.extend((last_but_one != before).then_some((before, last_but_one)));
-            near.push((last_but_one, last));
-            // What no version in this session has changed is known to be held only under a have.
-            far.extend(have.filter(|&have| have != last_but_one).map(|have| (have, last)));
+            let steps = [(before, last_but_one), (last_but_one, last)];
+            for (old, new) in steps.into_iter().filter(|(old, new)| old != new) {
+                near.push((old, new));
+                // What this session has not changed so far is known to be held only under a have.
+                far.extend(have.filter(|&have| have != old).map(|have| (have, new)));
+            }
         }
         if near.is_empty() {
             return Ok(());

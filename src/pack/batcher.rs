@@ -14,7 +14,7 @@ use super::{noise, prefix};
 use crate::dag::{Dag, Exclusion, Node};
 use crate::error::Error;
 use crate::format::{car, varint};
-use crate::machine::Spawn;
+use crate::machine::{Compression, Spawn};
 use crate::wire::{Batch, Output};
 
 pub(crate) struct Batcher {
@@ -32,6 +32,8 @@ pub(crate) struct Batcher {
     /// go without. Giving up for twice as long each time at most doubles what is sent.
     fruitless: usize,
     rest: usize,
+    /// Whether the latest batch was nearly all in its bases.
+    matched: bool,
 }
 
 #[derive(Default)]
@@ -68,6 +70,7 @@ impl Batcher {
             spare: Vec::new(),
             fruitless: 0,
             rest: 0,
+            matched: false,
         }
     }
 
@@ -129,6 +132,9 @@ impl Batcher {
             workspace.buffer.reserve_exact(size);
             sections.pieces().for_each(|piece| workspace.buffer.extend_from_slice(piece));
             let held = workspace.buffer.capacity();
+            // Where all that is left to do is to find long matches, the lowest level is as good.
+            let lowest = self.matched && !chosen.is_empty() && level <= Compression::USUAL;
+            let level = if lowest { 1 } else { level };
             let encoding = Encoding::start(workspace, dag.graph.hash(), level, self.spawn);
             self.queue.push_back((Sealed::Encoding { encoding, on_trial: noise }, held));
             // A trial that may well fail stays small.
@@ -165,6 +171,7 @@ impl Batcher {
                 dag.port.drained().await;
                 let (encoded, workspace) = encoding.finish();
                 self.spare.push(workspace);
+                self.matched = matches!(&encoded, Encoded::Batch(batch) if batch.frame.len() < batch.size / 64);
                 match encoded {
                     Encoded::Batch(batch) => {
                         (self.fruitless, self.rest) = (0, 0);

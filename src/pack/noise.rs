@@ -6,7 +6,7 @@ const STRIDE: usize = 8 << 10;
 /// A probe of noise holds about 57 different bytes, and fewer than this once in 10,000 times.
 const MIN_VARIETY: u32 = 48;
 
-/// Whether fewer than one in 32 probes of the joined `pieces` shows any order.
+/// Whether no more than one in 32 probes of the joined `pieces` shows any order.
 pub(super) fn is_noise<'a>(pieces: impl Iterator<Item = &'a [u8]>) -> bool {
     let (mut probes, mut orderly, mut skip) = (0, 0, 0);
     for piece in pieces {
@@ -20,7 +20,7 @@ pub(super) fn is_noise<'a>(pieces: impl Iterator<Item = &'a [u8]>) -> bool {
         skip -= piece.len();
     }
     // So few bytes cost nothing to try.
-    probes >= 8 && 32 * orderly < probes
+    probes >= 8 && orderly <= (probes / 32).max(1)
 }
 
 fn variety(probe: &[u8; PROBE]) -> u32 {

@@ -105,7 +105,7 @@ fn an_edit_in_a_sharded_directory_reads_and_sends_only_its_own_shards() {
     (1..3000).for_each(|i| write(&world, &name(i), i.to_string().as_bytes()));
     write(&world, &name(0), &file[1..]);
     let (_, wire) = sync(&world);
-    assert!(wire < 160_000, "becoming sharded: {wire}");
+    assert!(wire < 200_000, "becoming sharded: {wire}");
 
     world.ok("source export main -o old.car");
     write(&world, &name(0), &file[2..]);

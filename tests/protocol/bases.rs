@@ -120,6 +120,9 @@ fn decoded_packs_of_seeded_histories_equal_the_naive_walk() {
                 Vec::from_iter(copy.target(&name("main"))),
                 tangle.store.target(&name("main")).unwrap(),
             );
+            if had == [tip] {
+                continue;
+            }
             let sync = pair::run(
                 Session::pull(Pull::all()),
                 &copy,

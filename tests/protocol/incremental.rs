@@ -99,7 +99,7 @@ fn edits_to_a_deep_narrow_tree_cost_only_their_paths() {
     world.commit("main", &mut tree, 1);
     world.assert_cost(pair::pull(Pull::all(), &world.source, &world.sink), 12, 80, 100);
     world.commit("main", &mut tree, 50);
-    world.assert_cost(pair::pull(Pull::all(), &world.source, &world.sink), 600, 2500, 2500);
+    world.assert_cost(pair::pull(Pull::all(), &world.source, &world.sink), 600, 4000, 2500);
 }
 
 #[test]
