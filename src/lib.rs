@@ -130,3 +130,7 @@ pub use wire::{Capabilities, Capability, Code, Output};
 #[cfg(all(doctest, feature = "testing", feature = "tokio"))]
 #[doc = include_str!("../docs/embedding.md")]
 mod embedding_guide {}
+
+#[cfg(all(doctest, feature = "std"))]
+#[doc = include_str!("../docs/compression.md")]
+mod compression_guide {}

@@ -8,7 +8,7 @@ mod oracles;
 
 use dagsync::wire::{Decoder, Frame, KEEPALIVE};
 use dagsync::{Bytes, Code, HashFn, Limits, MemoryStore, Policy, Pull, Push, Session};
-use dagsync_fuzz::{assert_sound, pieces};
+use dagsync_fuzz::{assert_sound, pieces, replay};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     oracles::compare_message(input);
@@ -57,20 +57,8 @@ fn frames(pieces: &[Bytes]) -> (Vec<Frame>, Option<Code>) {
 /// What the session writes, and how many blocks it keeps.
 fn run(mut session: Session, pieces: &[Bytes]) -> (Vec<u8>, usize) {
     _ = session.keepalive();
-    let (store, mut wrote, mut pieces) = (MemoryStore::new(), Vec::new(), pieces.iter());
-    while session.outcome().is_none() {
-        if let Some(bytes) = session.output().pop() {
-            wrote.extend(bytes);
-        } else if let Some(request) = session.next_request() {
-            session.answer(request.serve(&store));
-        } else {
-            assert_eq!(session.demand(), dagsync::Demand::Need);
-            match pieces.next() {
-                Some(piece) => session.feed(piece.clone()),
-                None => session.feed_eof(),
-            }
-        }
-    }
+    let store = MemoryStore::new();
+    let wrote = replay(session, &store, pieces);
     assert_sound(&store);
     (wrote, store.len())
 }

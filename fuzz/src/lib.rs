@@ -10,7 +10,7 @@ mod common {
 #[path = "../../tests/simulation/sim/mod.rs"]
 pub mod sim;
 
-use dagsync::{Bytes, Config, MemoryStore, blocking, job};
+use dagsync::{Bytes, Config, Demand, MemoryStore, Session, blocking, job};
 
 /// Cuts `input` into short pieces, at places that follow from its length.
 pub fn pieces(input: &[u8]) -> Vec<Bytes> {
@@ -21,6 +21,25 @@ pub fn pieces(input: &[u8]) -> Vec<Bytes> {
         pieces.push(rest.split_to(rng.usize(1..=most).min(rest.len())));
     }
     pieces
+}
+
+/// What `session` writes, given `pieces` and then the end of input.
+pub fn replay(mut session: Session, store: &MemoryStore, pieces: &[Bytes]) -> Vec<u8> {
+    let (mut wrote, mut pieces) = (Vec::new(), pieces.iter());
+    while session.outcome().is_none() {
+        if let Some(bytes) = session.output().pop() {
+            wrote.extend(bytes);
+        } else if let Some(request) = session.next_request() {
+            session.answer(request.serve(store));
+        } else {
+            assert_eq!(session.demand(), Demand::Need);
+            match pieces.next() {
+                Some(piece) => session.feed(piece.clone()),
+                None => session.feed_eof(),
+            }
+        }
+    }
+    wrote
 }
 
 /// Every block matches its hash, and every name's closure is complete.

@@ -5,6 +5,7 @@ import os
 import pathlib
 import subprocess
 
+import batch_vectors  # noqa: F401 (it adds its sessions)
 import encoding_vectors
 import session_vectors
 

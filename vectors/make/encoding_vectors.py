@@ -74,6 +74,7 @@ def messages():
     good("8.8", "The status incomplete.", "ref-status", name="main", status="incomplete")
     good("11.6", "A status in detail.", "ref-status", name="main", status="conflict", old=A, reason="ahead")
     good("11.7", "A request for a repair.", "refs", refs={}, repair=True)
+    good("14.7", "Again.", "again", sections=300)
     good("11.4", "Mirrored.", "mirrored", deleted=["a"], kept=["b", "c"])
     good("3.2 11.4", "Required lists may be empty.", "mirrored", deleted=[], kept=[])
     for code in "UNSUPPORTED CORRUPT PROTOCOL NOT_FOUND INCOMPLETE DENIED LIMIT INTERNAL LATER".split():
