@@ -216,6 +216,12 @@ pub enum Unsupported {
     /// The request needs a capability that is not in effect.
     #[error("the request needs the capability `{0}` on both sides")]
     Capability(Capability),
+    /// A merge would put this name in a sharded directory that has another of the same hash.
+    #[error("the name \"{0}\" has the same hash as another in its directory")]
+    NameHash(PeerText),
+    /// A dry run fetches no block, so it cannot tell what would be made of this name's target.
+    #[error("a dry run cannot tell where \"{0}\" would move")]
+    DryRun(Name),
     /// A CAR file has a version other than 1 or 2.
     #[error("CAR version {0} is not supported")]
     CarVersion(u64),
@@ -254,6 +260,11 @@ pub enum Denied {
     /// A mirror's wildcard, shown here, matches nothing at the source.
     #[error("\"{0}\" matches nothing at the source, so a mirror would delete all that it matches")]
     EmptyMirror(String),
+    /// The two patterns, shown here, do not give each remote name a local one.
+    #[error(
+        "\"{0}\" cannot be fetched as \"{1}\": both or neither must end in *, and each name must fit in 255 bytes"
+    )]
+    Renaming(String, String),
     /// The options ask for two things under one name.
     #[error("the name \"{0}\" is asked for twice")]
     Ambiguous(Name),

@@ -33,6 +33,8 @@ pub(crate) enum Base {
     Stated(Option<Cid>),
     /// The name's target, unseen. If that is no revision, replacing it takes `force`.
     Latest { force: bool },
+    /// The two revisions that its tree was merged from.
+    Merge { prev: Cid, merged: Cid },
 }
 
 /// Stores the revisions through `intake`, proves them complete with their histories, and binds them.
@@ -70,6 +72,7 @@ impl Draft {
         let (prev, mut force, stated) = match base {
             Base::Stated(prev) => (prev, Force::No, true),
             Base::Latest { force } => (old, force.into(), false),
+            Base::Merge { prev, .. } => (Some(prev), Force::No, true),
         };
         let hash = dag.graph.hash();
         let mut add = |revision: Revision| {
@@ -77,7 +80,13 @@ impl Draft {
             *blocks[blocks.len() - 1].cid()
         };
         let Commit { msg, time } = details.clone();
-        let next = |prev| Revision { msg, time, ..Revision::new(root, prev) };
+        let merged = if let Base::Merge { merged, .. } = base { Some(merged) } else { None };
+        let next = |prev| Revision {
+            msg,
+            time,
+            merged: Vec::from_iter(merged),
+            ..Revision::new(root, prev)
+        };
 
         let Some(prev) = prev else { return Ok(Update { name, old, new: add(next(None)), force }) };
         let damaged = |cause| match cause {
@@ -95,9 +104,9 @@ impl Draft {
         let new = match revision {
             Some(revision) => {
                 gaps.require_none(dag).map_err(damaged)?;
-                if revision.root == root { prev } else { add(next(Some(prev))) }
+                if revision.root == root && merged.is_none() { prev } else { add(next(Some(prev))) }
             }
-            None if stated && prev == root => prev,
+            None if stated && prev == root && merged.is_none() => prev,
             // A bare tree becomes the first revision, unless it is broken and so can only be replaced.
             None => {
                 if stated && old == Some(prev) {

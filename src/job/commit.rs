@@ -1,6 +1,6 @@
 //! Adding the host's own blocks to a store, as the next revision of a name.
 
-use alloc::{vec, vec::Vec};
+use alloc::{collections::BTreeMap, vec, vec::Vec};
 
 use cid::Cid;
 
@@ -43,6 +43,21 @@ pub fn commit(
     start(name, Base::Latest { force: false }, root, blocks, details, config)
 }
 
+/// Like [`commit_on`], for a `root` that the host has merged from two revisions.
+///
+/// The name must be at one of them, or behind. As `prev`, give the one that came from where the
+/// merge will be pushed: a peer that knows no merges fast-forwards only along `prev`.
+pub fn commit_merge(
+    name: Name,
+    [prev, merged]: [Cid; 2],
+    root: Cid,
+    blocks: Vec<Block>,
+    details: Commit,
+    config: Config,
+) -> Machine<Change> {
+    start(name, Base::Merge { prev, merged }, root, blocks, details, config)
+}
+
 fn start(
     name: Name,
     base: Base,
@@ -53,20 +68,30 @@ fn start(
 ) -> Machine<Change> {
     Machine::new(config.limits, |port| async move {
         let mut dag = Dag::open(&port, &config).await?;
-        dag.suspects().await;
-        let names = port.names().await?;
+        let (names, mut intake) = prepare(&mut dag, &name, blocks).await?;
         let old = names.get(&name).copied();
-        port.ask(request::Intend { names: vec![name.clone()] }).await?;
-
-        let mut intake = Intake::default();
-        let added = intake.add(&mut dag, blocks).await;
-        intake.finish(&mut dag).await.and(added)?;
-        super::anchor(&mut intake.closure, &mut dag, old.into_iter(), &names).await?;
         commit_one(&mut dag, &mut intake, Draft { name, old, base, root }, &details).await
     })
 }
 
-async fn commit_one(
+/// Stores `blocks` for a commit to `name`. Returns the store's names as they were before.
+pub(super) async fn prepare(
+    dag: &mut Dag,
+    name: &Name,
+    blocks: Vec<Block>,
+) -> Result<(BTreeMap<Name, Cid>, Intake), Error> {
+    dag.suspects().await;
+    let names = dag.port.names().await?;
+    dag.port.ask(request::Intend { names: vec![name.clone()] }).await?;
+
+    let mut intake = Intake::default();
+    let added = intake.add(dag, blocks).await;
+    intake.finish(dag).await.and(added)?;
+    super::anchor(&mut intake.closure, dag, names.get(name).copied().into_iter(), &names).await?;
+    Ok((names, intake))
+}
+
+pub(super) async fn commit_one(
     dag: &mut Dag,
     intake: &mut Intake,
     draft: Draft,

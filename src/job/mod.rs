@@ -8,18 +8,21 @@ mod diff;
 mod export;
 mod import;
 mod log;
+mod merge;
 mod names;
 mod verify;
 
-pub use commit::{commit, commit_on};
+pub use commit::{commit, commit_merge, commit_on};
 pub use diff::{Diff, Difference, Edit, diff};
 pub use export::{Export, export};
 pub use import::{Import, Imported, import};
 pub use log::log;
+pub use merge::{Merge, Merged, merge, merge_bases, revert};
 pub use names::{bind, remove, resolve};
 pub use verify::{Reachable, Verified, reachable, verify};
 
 pub use crate::dag::Commit;
+pub use crate::tree::{Clash, ClashKind, OnConflict};
 
 use alloc::{collections::BTreeMap, vec::Vec};
 

@@ -5,7 +5,7 @@ use alloc::{vec, vec::Vec};
 use cid::Cid;
 
 use crate::dag::{self, Change, Closure, Dag, Update, without_repeats};
-use crate::error::{Error, NotFound};
+use crate::error::NotFound;
 use crate::format::{Name, Path, Target};
 use crate::machine::{Config, Machine};
 

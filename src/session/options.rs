@@ -4,8 +4,9 @@ use alloc::{collections::BTreeMap, string::ToString, vec::Vec};
 
 use cid::Cid;
 
+use crate::dag::Commit;
 use crate::error::{Denied, Error, NotFound};
-use crate::format::{Name, Path, Selection, Target};
+use crate::format::{Name, Path, Pattern, Selection, Target};
 use crate::machine::Config;
 use crate::wire::Bloom;
 
@@ -25,6 +26,8 @@ pub struct Pull {
     pub select: Selection,
     /// More to fetch, under local names of the host's choice.
     pub fetch: Vec<Fetch>,
+    /// Remote names to fetch under other local ones: see [`rename`](Self::rename).
+    pub renamed: Vec<(Pattern, Pattern)>,
     /// The local names that may move other than by fast-forward.
     pub force: Selection,
     /// Whether to delete selected names that the remote lacks.
@@ -56,6 +59,7 @@ impl Pull {
         Self {
             select,
             fetch: Vec::new(),
+            renamed: Vec::new(),
             force: Selection::none(),
             mirror: Mirror::Off,
             filter: Filter::Orphans,
@@ -68,7 +72,31 @@ impl Pull {
     /// Also binds `name` to the remote's `target`, or to what `path` leads to under it.
     #[must_use]
     pub fn fetch(mut self, name: Name, target: impl Into<Target>, path: Option<Path>) -> Self {
-        self.fetch.push(Fetch { name, target: target.into(), path });
+        self.fetch.push(Fetch { name, target: target.into(), path, commit: None });
+        self
+    }
+
+    /// Also makes what `path` leads to under the remote's `target` the next tree of `name`.
+    ///
+    /// A part of a tree has no history of its own, so this is how a name follows one without force.
+    #[must_use]
+    pub fn follow(
+        mut self,
+        name: Name,
+        target: impl Into<Target>,
+        path: Path,
+        commit: Commit,
+    ) -> Self {
+        let (path, commit) = (Some(path), Some(commit));
+        self.fetch.push(Fetch { name, target: target.into(), path, commit });
+        self
+    }
+
+    /// Also fetches each name that `remote` matches, as `local` with what the `*` stands for. With
+    /// `*` and `phone/*`, the remote's `notes` becomes `phone/notes`.
+    #[must_use]
+    pub fn rename(mut self, remote: Pattern, local: Pattern) -> Self {
+        self.renamed.push((remote, local));
         self
     }
 }
@@ -184,6 +212,35 @@ pub struct Fetch {
     pub target: Target,
     /// A path under the target. `/` is a revision's tree without its history.
     pub path: Option<Path>,
+    /// Whether to wrap the result in a local revision, and what that says.
+    pub commit: Option<Commit>,
+}
+
+impl Fetch {
+    /// One for each of the source's names that `remote` matches.
+    pub(super) fn renamed(
+        (remote, local): &(Pattern, Pattern),
+        source: &BTreeMap<Name, Cid>,
+    ) -> Result<Vec<Self>, Error> {
+        let unfit = || Denied::Renaming(remote.to_string(), local.to_string());
+        let fetch = |name, target: &Name| Self {
+            name,
+            target: target.clone().into(),
+            path: None,
+            commit: None,
+        };
+        match [remote, local].map(|pattern| (pattern.name(), pattern.as_str().strip_suffix('*'))) {
+            [(Some(remote), _), (Some(local), _)] => Ok([fetch(local, &remote)].into()),
+            [(_, Some(from)), (_, Some(to))] => {
+                let rename = |name: &Name| {
+                    let local = [to, name.as_str().strip_prefix(from)?].concat().parse();
+                    Some(local.map(|local| fetch(local, name)).map_err(|_| unfit().into()))
+                };
+                source.keys().filter_map(rename).collect()
+            }
+            _ => Err(unfit().into()),
+        }
+    }
 }
 
 /// Whether the sink deletes selected names that the source lacks.

@@ -6,21 +6,51 @@ use alloc::{vec, vec::Vec};
 
 use spin::mutex::SpinMutex;
 
+use super::listing::Shard;
 use super::{DIRECTORY_MODE, FILE_MODE, Meta, Ref};
+use crate::error::Error;
 use crate::format::unixfs::{Data, Hamt, Kind};
 use crate::format::{Block, Codec, HashFn, Spread, dag_pb};
 
 const MIN_LINKS: usize = 64;
 const MAX_LINKS: usize = 1024;
 /// The bytes of names and CIDs above which a directory is sharded. It is kubo's threshold.
-const MAX_UNSHARDED: usize = 256 << 10;
+pub(super) const MAX_UNSHARDED: usize = 256 << 10;
 
 /// A finished node, as its parent links to it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Child {
     pub(crate) node: Ref,
     /// The bytes in all the blocks under the link, which is its `Tsize`.
     pub(crate) weight: u64,
+}
+
+impl Child {
+    /// What it adds to the size by which a directory is sharded.
+    pub(super) fn listed_len(&self, name: &[u8]) -> usize {
+        name.len() + self.node.link().encoded_len()
+    }
+}
+
+/// What has a place in a sharded directory: an entry, or a whole shard that stays as it is.
+pub(super) struct Slot<'a, 'n> {
+    hash: u64,
+    name: &'n [u8],
+    node: &'a Ref,
+    weight: u64,
+    /// The depth of a shard. An entry rises as high as the others let it.
+    depth: u32,
+}
+
+impl<'a, 'n> Slot<'a, 'n> {
+    pub(super) fn entry(name: &'n [u8], child: &'a Child) -> Self {
+        Self { hash: Hamt::hash(name), name, node: &child.node, weight: child.weight, depth: 0 }
+    }
+
+    pub(super) fn shard(Shard { node, weight, place }: &'a Shard) -> Self {
+        let (hash, weight) = (*place.hashes().start(), weight.unwrap_or(0));
+        Self { hash, name: b"", node, weight, depth: place.depth }
+    }
 }
 
 /// Makes nodes, and collects their blocks.
@@ -120,6 +150,31 @@ impl Builder {
         self.node(&Data { data: Some(target), mtime, ..Data::new(Kind::Symlink) }, [].into_iter())
     }
 
+    /// The file or symlink `node`, whose block is `block`, with another mode and time.
+    pub(super) fn restamp(&mut self, node: &Ref, block: &[u8], meta: Meta) -> Result<Child, Error> {
+        let (meta, size) = (meta.beyond(FILE_MODE), block.len() as u64);
+        if node.is_raw() {
+            let leaf = Child { node: node.clone(), weight: size };
+            return Ok(self.file(Spine(vec![vec![(leaf, size)]]), meta));
+        }
+        let malformed = |cause| node.malformed(cause);
+        let old = dag_pb::Node::decode(block).map_err(malformed)?;
+        let data = Data::decode(old.data.unwrap_or_default()).map_err(malformed)?;
+        let child = |part: &dag_pb::Entry<'_>| Child {
+            node: part.link.into(),
+            weight: part.size.unwrap_or(0),
+        };
+        Ok(match &Vec::from_iter(old.links.iter().map(child))[..] {
+            [only] if data.data.is_none() && only.node.is_raw() && meta == Meta::default() => {
+                only.clone()
+            }
+            parts => {
+                let data = Data { mode: meta.mode, mtime: meta.mtime, ..data };
+                self.node(&data, parts.iter().map(|part| (&b""[..], part)))
+            }
+        })
+    }
+
     /// Makes a directory of `entries`, which are sorted by name. It fails with a name whose hash
     /// another shares.
     pub(crate) fn directory<'a>(
@@ -127,32 +182,40 @@ impl Builder {
         entries: &[(&'a [u8], Child)],
         meta: Meta,
     ) -> Result<Child, &'a [u8]> {
-        let meta = meta.beyond(DIRECTORY_MODE);
-        let len = |(name, child): &(&[u8], Child)| name.len() + child.node.link().encoded_len();
+        let len = |(name, child): &(&[u8], Child)| child.listed_len(name);
         if entries.iter().map(len).sum::<usize>() <= MAX_UNSHARDED {
-            let data = meta.data(Kind::Directory);
+            let data = meta.beyond(DIRECTORY_MODE).data(Kind::Directory);
             return Ok(self.node(&data, entries.iter().map(|(name, child)| (*name, child))));
         }
-        let mut hashed: Vec<_> =
-            entries.iter().map(|(name, child)| (Hamt::hash(name), *name, child)).collect();
-        hashed.sort_unstable_by_key(|&(hash, ..)| hash);
-        match hashed.windows(2).find(|pair| pair[0].0 == pair[1].0) {
-            Some(pair) => Err(pair[0].1),
-            None => Ok(self.shard(&hashed, 0, meta)),
+        self.sharded(entries.iter().map(|(name, child)| Slot::entry(name, child)).collect(), meta)
+    }
+
+    pub(super) fn sharded<'a>(
+        &mut self,
+        mut slots: Vec<Slot<'_, 'a>>,
+        meta: Meta,
+    ) -> Result<Child, &'a [u8]> {
+        slots.sort_unstable_by_key(|slot| slot.hash);
+        match slots.windows(2).find(|pair| pair[0].hash == pair[1].hash) {
+            Some(pair) => Err(pair[0].name),
+            None => Ok(self.shard(&slots, 0, meta.beyond(DIRECTORY_MODE))),
         }
     }
 
-    fn shard(&mut self, entries: &[(u64, &[u8], &Child)], depth: u32, meta: Meta) -> Child {
+    fn shard(&mut self, entries: &[Slot<'_, '_>], depth: u32, meta: Meta) -> Child {
         let hamt = Hamt::STANDARD;
         let slot = |hash| hamt.slot(hash, depth).expect("distinct hashes part before they run out");
-        let link = |builder: &mut Self, group: &[(u64, &[u8], &Child)]| {
-            let label = hamt.label(slot(group[0].0)).into_bytes();
+        let link = |builder: &mut Self, group: &[Slot<'_, '_>]| {
+            let label = hamt.label(slot(group[0].hash)).into_bytes();
             match group {
-                [(_, name, child)] => ([&label[..], name].concat(), (*child).clone()),
+                [only] if only.depth <= depth + 1 => {
+                    let child = Child { node: only.node.clone(), weight: only.weight };
+                    ([&label[..], only.name].concat(), child)
+                }
                 _ => (label, builder.shard(group, depth + 1, Meta::default())),
             }
         };
-        let groups: Vec<_> = entries.chunk_by(|a, b| slot(a.0) == slot(b.0)).collect();
+        let groups: Vec<_> = entries.chunk_by(|a, b| slot(a.hash) == slot(b.hash)).collect();
         let made: Vec<SpinMutex<_>> = groups.iter().map(|_| SpinMutex::new(None)).collect();
         if let Some(spread) = self.spread.filter(|_| depth == 0) {
             spread(groups.len(), &|number| {
@@ -169,7 +232,7 @@ impl Builder {
         }
 
         let mut occupied = vec![0u8; hamt.fanout() as usize / 8];
-        for slot in groups.iter().map(|group| slot(group[0].0)) {
+        for slot in groups.iter().map(|group| slot(group[0].hash)) {
             occupied[slot as usize / 8] |= 1 << (slot % 8);
         }
         // The bitfield is a big-endian integer with no leading zeros.

@@ -1,6 +1,7 @@
 //! Getting the entries of a directory out of its node and its shards, and checking their names.
 
 use alloc::{string::String, vec::Vec};
+use core::ops::RangeInclusive;
 
 use super::{Body, Listing, Named, Node, Ref};
 use crate::error::{Malformed, PeerText};
@@ -23,6 +24,7 @@ pub(crate) struct Page {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Shard {
     pub(crate) node: Ref,
+    pub(super) weight: Option<u64>,
     pub(crate) place: Place,
 }
 
@@ -30,7 +32,7 @@ pub(crate) struct Shard {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Place {
     hamt: Hamt,
-    depth: u32,
+    pub(super) depth: u32,
     /// The slots that lead there, as the digits of one number.
     way: u64,
 }
@@ -65,10 +67,16 @@ impl Place {
         self.way
     }
 
+    /// The hashes of the names that belong under it.
+    pub(super) fn hashes(&self) -> RangeInclusive<u64> {
+        let used = self.depth * self.hamt.fanout().ilog2();
+        let first = self.way.checked_shl(64 - used).unwrap_or(0);
+        first..=first | u64::MAX.checked_shr(used).unwrap_or(0)
+    }
+
     /// Whether an entry called `name` belongs under this place.
     pub(crate) fn holds(&self, name: &[u8]) -> bool {
-        let unused = 64 - self.depth * self.hamt.fanout().ilog2();
-        Hamt::hash(name).checked_shr(unused).unwrap_or(0) == self.way
+        self.hashes().contains(&Hamt::hash(name))
     }
 
     fn open(self, links: Vec<Named>) -> Result<Page, Malformed> {
@@ -82,7 +90,7 @@ impl Place {
             let way = way * hamt.fanout() + slot.filter(in_order).ok_or(MISPLACED)?;
             let place = Self { hamt, depth: depth + 1, way };
             if name.is_empty() {
-                page.shards.push(Shard { node: link.node, place });
+                page.shards.push(Shard { node: link.node, weight: link.weight, place });
             } else if place.holds(name) {
                 page.entries.push(Named { name: name.into(), ..link });
             } else {

@@ -1,5 +1,7 @@
 //! Finding the tree of a revision, and the entry at a path in it.
 
+use alloc::vec::Vec;
+
 use bytes::Bytes;
 use cid::Cid;
 
@@ -41,13 +43,23 @@ impl Dag {
     }
 
     pub(super) async fn block(&mut self, node: &Ref) -> Result<Bytes, Error> {
-        match node.link().inline() {
-            Some(content) => Ok(Bytes::copy_from_slice(content)),
-            None => {
-                let node = self.graph.node_of(node.link())?;
-                self.read_one(node).await
-            }
-        }
+        Ok(self.blocks(&[node]).await?.remove(0))
+    }
+
+    /// The block of each of `refs`, which are inline or must be stored.
+    pub(super) async fn blocks(&mut self, refs: &[&Ref]) -> Result<Vec<Bytes>, Error> {
+        let stored = refs.iter().map(|node| node.link()).filter(|link| link.inline().is_none());
+        let nodes: Vec<_> =
+            stored.map(|link| self.graph.node_of(link)).collect::<Result<_, _>>()?;
+        let mut read = Vec::with_capacity(nodes.len());
+        self.read(&nodes, |dag, node, block| read.push(block.ok_or_else(|| dag.unavailable(node))))
+            .await?;
+        let mut read = read.into_iter();
+        let block = |node: &&Ref| match node.link().inline() {
+            Some(content) => Some(Ok(Bytes::copy_from_slice(content))),
+            None => read.next(),
+        };
+        refs.iter().filter_map(block).collect()
     }
 }
 

@@ -1,4 +1,4 @@
-//! Reading, building and comparing trees, with no filesystem. The names of entries are any bytes.
+//! Reading, building, comparing and merging trees, with no filesystem. The names of entries are any bytes.
 
 // Only `files` uses some of it.
 #![cfg_attr(not(feature = "files"), allow(dead_code, unused_imports))]
@@ -6,12 +6,15 @@
 mod align;
 mod build;
 mod diff;
+mod edit;
 mod kin;
 mod listing;
 mod locate;
 mod lockstep;
+mod merge;
 mod node;
 mod object;
+mod trio;
 mod walk;
 
 pub(crate) use build::{Builder, Child, Spine};
@@ -19,6 +22,8 @@ pub(crate) use diff::{Differences, Pair, Side, diff};
 pub(crate) use kin::{Seeker, find_kin};
 pub(crate) use listing::{Page, is_safe, shown};
 pub(crate) use lockstep::{Compared, Lockstep, Version};
+pub(crate) use merge::merge;
+pub use merge::{Clash, ClashKind, OnConflict};
 pub(crate) use node::{Body, Content, FileName, Listing, Meta, Named, Node, Part, Ref};
 pub(crate) use object::{Object, Piece, Shape};
 

@@ -62,11 +62,7 @@ fn a_conflict_says_how_the_sides_stand_and_its_remedy_works() {
     world.fails("b pull a", 3, "this store is ahead");
     world.commit("a", "main", leaf(&world.memory, "theirs"));
     world.fails("b pull a", 3, "have diverged");
-    world.fails(
-        "b push a",
-        3,
-        "`dagsync --store b pull a main --as main.theirs`, or overwrite with --force",
-    );
+    world.fails("b push a", 3, "`dagsync --store b pull a main --merge`");
 
     world.ok("b pull a main --as main.theirs");
     assert_eq!(world.target("b", "main.theirs"), world.target("a", "main"));

@@ -6,6 +6,7 @@ pub mod dags;
 pub mod naive;
 pub mod pair;
 pub mod probe;
+pub mod trees;
 
 use std::io;
 use std::path::PathBuf;

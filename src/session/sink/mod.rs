@@ -1,5 +1,6 @@
 //! The sink: it says what it wants and has, receives packs, checks closures, and binds names.
 
+mod derive;
 mod gate;
 mod negotiate;
 mod plan;
@@ -62,7 +63,10 @@ async fn run(
     // The store is about to need memory for each name.
     drop(plan.local);
     let (moves, missing) = match received {
-        Some((proof, missing)) => (dag::bind(dag, plan.updates, &proof).await?, missing),
+        Some((proof, missing)) => {
+            let derived = derive::bind(dag, &mut plan.updates, plan.derived, &proof).await?;
+            (dag::join(derived, dag::bind(dag, plan.updates, &proof).await?), missing)
+        }
         None => (dag::refuse(dag, plan.updates).await?, Vec::new()),
     };
     let mut changes = dag::join(plan.settled, moves);

@@ -5,6 +5,7 @@ use alloc::{collections::BTreeMap, vec::Vec};
 use cid::Cid;
 use hashbrown::HashSet;
 
+use super::derive::Derived;
 use crate::dag::{BlockSet, Change, Force, Status, Update, without_repeats};
 use crate::format::{Name, Path};
 use crate::session::Filter;
@@ -26,6 +27,10 @@ pub(in crate::session) struct Plan {
     pub(super) updates: Vec<Update>,
     /// The updates, by place, whose `new` is only the root of a path so far.
     pub(super) paths: Vec<(usize, Path)>,
+    /// The updates that bind something made from their `new`, in order.
+    pub(super) derived: Vec<Derived>,
+    /// The trees of local revisions, which the source may know although it lacks those.
+    pub(super) trees: Vec<Cid>,
     /// Names that need no transfer, or get none.
     pub(super) settled: Vec<Change>,
     /// Names that a mirror deletes, with the targets that they had before `want`.
@@ -88,7 +93,8 @@ impl Plan {
         moving.sort_by_key(|&(name, _)| name);
         let wanted: HashSet<_> = self.updates.iter().map(|update| &update.new).collect();
         let held = self.local.values().filter(|target| wanted.contains(target));
-        let mut haves = without_repeats(moving.iter().map(|&(_, old)| old).chain(held));
+        let mut haves =
+            without_repeats(moving.iter().map(|&(_, old)| old).chain(held).chain(&self.trees));
 
         // A name that moves is best served by its own past. One that is new has none.
         let only_moves =

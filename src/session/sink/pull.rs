@@ -5,13 +5,14 @@ use alloc::{collections::BTreeMap, collections::BTreeSet, vec::Vec};
 use cid::Cid;
 use hashbrown::HashSet;
 
+use super::derive::Derived;
 use super::plan::Plan;
-use super::{doomed, negotiate, preview_deletions, receive, recv_refs};
+use super::{derive, doomed, negotiate, preview_deletions, receive, recv_refs};
 use crate::dag::{self, Change, Conflict, Dag, Status, without_repeats};
-use crate::error::{Denied, Error};
+use crate::error::{Denied, Error, Unsupported};
 use crate::format::Name;
 use crate::session::peer::Peer;
-use crate::session::{Mirror, Pull, Report};
+use crate::session::{Fetch, Mirror, Pull, Report};
 use crate::wire::{Capability, Message, Op, Wanted};
 
 pub(in crate::session) async fn pull(peer: &mut Peer, options: Pull) -> Result<Report, Error> {
@@ -29,7 +30,8 @@ pub(in crate::session) async fn pull(peer: &mut Peer, options: Pull) -> Result<R
 
     let dry_run = options.dry_run;
     let suspects = if dry_run { HashSet::new() } else { dag.suspects().await };
-    let plan = plan(options, &advertised, local, suspects)?;
+    let mut plan = plan(options, &advertised, local, suspects)?;
+    plan.trees = derive::trees(&mut dag, &plan).await?;
     let (changes, missing) = match dry_run {
         true => (preview(peer, &mut dag, plan).await?, Vec::new()),
         false => super::run(peer, &mut dag, plan).await?,
@@ -43,12 +45,15 @@ fn plan(
     local: BTreeMap<Name, Cid>,
     suspects: HashSet<Name>,
 ) -> Result<Plan, Error> {
-    let Pull { select, fetch, force, mirror, filter, repair, .. } = options;
+    let Pull { select, mut fetch, renamed, force, mirror, filter, repair, dry_run, .. } = options;
     mirror.check(&select, advertised)?;
     let mut plan = Plan { local, filter, repair, suspects, may_delete: true, ..Plan::default() };
 
     for (name, &target) in advertised.iter().filter(|(name, _)| select.matches(name)) {
         plan.adopt(name, target, force.matches(name).into());
+    }
+    for patterns in &renamed {
+        fetch.extend(Fetch::renamed(patterns, advertised)?);
     }
     let mut fetched = BTreeSet::new();
     for fetch in fetch {
@@ -56,7 +61,15 @@ fn plan(
         if adopted || !fetched.insert(fetch.name.clone()) {
             return Err(Denied::Ambiguous(fetch.name).into());
         }
-        let wanted = Wanted { root: fetch.target.resolve(advertised)?, path: fetch.path };
+        let (root, steps) = fetch.target.start(advertised)?;
+        let mut wanted = Wanted { root, path: fetch.path };
+        if steps > 0 || fetch.commit.is_some() {
+            if dry_run {
+                return Err(Unsupported::DryRun(fetch.name).into());
+            }
+            let (place, path) = (plan.updates.len(), wanted.path.take_if(|_| steps > 0));
+            plan.derived.push(Derived { place, steps, path, commit: fetch.commit });
+        }
         let force = force.matches(&fetch.name).into();
         plan.fetch(fetch.name, wanted, force);
     }

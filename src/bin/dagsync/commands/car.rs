@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicBool;
 
 use dagsync::blocking::{self, Duplex};
 use dagsync::job::{self, Commit};
-use dagsync::{Conflict, Error, Name, Path, Progress, Status, Target};
+use dagsync::{Error, Name, Path, Progress, Target};
 use serde_json::json;
 
 use crate::failure::{Doing, Failure};
@@ -100,12 +100,7 @@ impl Import {
         if let Some(failure) = failure {
             return failure.conclude(&context.ui);
         }
-        Ok(super::refusals(&context.ui, changes, |change| match change.status {
-            Status::Conflict(Conflict::Unordered) => {
-                super::local_refusal(change) + ", and use --commit to give it a history"
-            }
-            _ => super::local_refusal(change),
-        }))
+        Ok(super::refusals(&context.ui, changes, |change| super::history::refusal(context, change)))
     }
 }
 

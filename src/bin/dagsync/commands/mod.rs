@@ -3,6 +3,7 @@
 mod car;
 mod conform;
 mod files;
+mod history;
 mod inspect;
 mod names;
 mod serve;
@@ -10,7 +11,7 @@ mod sync;
 mod upkeep;
 
 use clap::CommandFactory;
-use dagsync::{Change, Conflict, Status};
+use dagsync::Change;
 
 use crate::signals::{go_on, stop_flag};
 use crate::ui::Ui;
@@ -38,6 +39,12 @@ pub(crate) enum Command {
     Rm(names::Rm),
     /// List the revisions behind a target
     Log(names::Log),
+    /// List the files that differ between two trees
+    Diff(history::Diff),
+    /// Merge another revision into a name, file by file
+    Merge(history::Merge),
+    /// Give a name a new revision with an earlier tree
+    Revert(history::Revert),
     /// Show where names have pointed
     Reflog(names::Reflog),
     /// Hash every block, and check the closure of every name
@@ -76,6 +83,9 @@ impl Command {
             Self::Bind(command) => command.run(context),
             Self::Rm(command) => command.run(context),
             Self::Log(command) => command.run(context),
+            Self::Diff(command) => command.run(context),
+            Self::Merge(command) => command.run(context),
+            Self::Revert(command) => command.run(context),
             Self::Reflog(command) => command.run(context),
             Self::Verify(command) => command.run(context),
             Self::Gc(command) => command.run(context),
@@ -114,15 +124,4 @@ fn refusals(ui: &Ui, changes: &[Change], explain: impl Fn(&Change) -> String) ->
         }
     }
     if refused.is_empty() { Exit::Done } else { Exit::Refused }
-}
-
-/// Why a command that moves a local name to a local target did not.
-fn local_refusal(change: &Change) -> String {
-    let why = match change.status {
-        Status::Conflict(Conflict::Ahead) => "it is ahead of the new target",
-        Status::Conflict(Conflict::Diverged) => "it and the new target have diverged",
-        Status::Conflict(_) => "it points elsewhere, and only a revision can follow another",
-        _ => return "kept, because it moved meanwhile".into(),
-    };
-    format!("not moved, because {why}; overwrite it with --force")
 }

@@ -87,12 +87,12 @@ impl Rm {
     }
 }
 
-fn show(context: &Context, changes: &[Change]) -> Outcome {
+pub(super) fn show(context: &Context, changes: &[Change]) -> Outcome {
     context.ui.summary(
         || json!({ "changes": ui::changes_json(changes) }),
         |out| ui::write_changes(out, changes),
     )?;
-    Ok(super::refusals(&context.ui, changes, super::local_refusal))
+    Ok(super::refusals(&context.ui, changes, |change| super::history::refusal(context, change)))
 }
 
 #[derive(clap::Args)]

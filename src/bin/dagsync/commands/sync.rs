@@ -1,13 +1,16 @@
 //! `pull` and `push`.
 
+use std::fmt::Display;
 use std::time::Instant;
 
+use dagsync::job::{Merge, Merged};
 use dagsync::{
     Change, Compression, Conflict, Error, Mirror, Name, Path, Pattern, Report, Selection, Session,
     Status, Store, Target,
 };
 use serde_json::json;
 
+use super::history;
 use crate::failure::Failure;
 use crate::link::{Access, LinkArgs};
 use crate::remote::Remote;
@@ -18,12 +21,21 @@ use crate::{Context, Exit, Outcome, args, tuning};
 pub(crate) struct Pull {
     #[command(flatten)]
     common: Common,
-    /// Fetch one name or CID under this local name
+    /// Fetch one name or CID under this local name, or 'PREFIX*' under 'OTHER*'
     #[arg(long = "as", value_name = "NAME", conflicts_with = "mirror", value_parser = args::new_name)]
     local_name: Option<Name>,
     /// Fetch only what this path leads to; / is the tree without its history
     #[arg(long, requires = "local_name", value_parser = args::path)]
     path: Option<Path>,
+    /// Make that the tree of a local revision, so that the name follows it without --force
+    #[arg(long, requires = "path", conflicts_with_all = ["dry_run", "force", "merge"])]
+    commit: bool,
+    /// Merge the names that have diverged, file by file
+    #[arg(long, conflicts_with_all = ["dry_run", "force", "mirror"])]
+    merge: bool,
+    /// What to do with a file that both sides changed
+    #[arg(long, value_name = "CHOICE", default_value = "refuse", requires = "merge")]
+    on_conflict: history::Policy,
     /// Hash all that the remote's targets reach here, and fetch what is damaged or absent
     #[arg(long, conflicts_with = "dry_run")]
     repair: bool,
@@ -75,13 +87,7 @@ impl Pull {
         let (common, start) = (&self.common, Instant::now());
         let targets: Vec<_> =
             common.patterns.iter().filter_map(|p| p.as_str().parse::<Target>().ok()).collect();
-        let options = match (&self.local_name, &targets[..]) {
-            (Some(name), [target]) => {
-                dagsync::Pull::nothing().fetch(name.clone(), target.clone(), self.path.clone())
-            }
-            (Some(_), _) => return Err(Failure::usage("--as takes exactly one name or CID")),
-            (None, _) => dagsync::Pull::names(common.selection()),
-        };
+        let options = self.options(&targets)?;
         let mut options = options
             .force(common.force())
             .mirror(common.mirror())
@@ -101,13 +107,14 @@ impl Pull {
             &store,
             &context.ui,
         );
-        let report = pulled.map_err(|failure| match (&self.local_name, &targets[..]) {
+        let mut report = pulled.map_err(|failure| match (&self.local_name, &targets[..]) {
             (None, [Target::Cid(_)]) => failure.hint("a CID is fetched with --as NAME"),
             _ => failure,
         })?;
         if !common.dry_run {
             store.created()?;
         }
+        let merges = if self.merge { self.merge(&store, &mut report)? } else { Vec::new() };
         if self.repair && self.local_name.is_none() {
             let (mut unchecked, selection) = (store.names()?, common.selection());
             unchecked.retain(|(name, _)| {
@@ -121,31 +128,86 @@ impl Pull {
             }
         }
         let mend = "`dagsync verify` there finds the damage, and `dagsync push --repair` from a sound copy mends it";
-        common.show(&context.ui, ("received", mend), &report, start, |change| {
-            let why = match change.status {
-                Status::Conflict(_) if self.repair => return "not moved, and checked only as far as the remote's target reaches; `verify` checks the rest".into(),
-                Status::Conflict(Conflict::Ahead) if self.local_name.is_none() => {
+        common.show(&context.ui, ("received", mend), (&report, &merges), start, |change| {
+            let pull = self.command(context, &change.name);
+            let refused = merges.iter().find(|merged| merged.change.name == change.name);
+            if let Some(merged) = refused.filter(|merged| !merged.clashes.is_empty()) {
+                return history::clash_refusal(merged, &format!("{pull} --merge"));
+            }
+            let (why, way_out) = match (change.status, &self.local_name) {
+                (Status::Conflict(_), _) if self.repair => return "not moved, and checked only as far as the remote's target reaches; `verify` checks the rest".into(),
+                (Status::Conflict(Conflict::Ahead), None) => {
                     let push = common.command(context, "push", &change.name);
-                    return format!("not moved, because this store is ahead of the remote; `{push}` sends what it lacks");
+                    (AHEAD, format!("`{push}` sends what it lacks"))
                 }
-                Status::Conflict(Conflict::Ahead) => "this store is ahead of the remote",
-                Status::Conflict(Conflict::Unordered) => {
-                    "the two targets differ and are not both revisions"
+                (Status::Conflict(Conflict::Ahead), _) => (AHEAD, format!("go back with `{pull} --force`")),
+                (Status::Conflict(_), _) if self.path.is_some() => {
+                    (UNORDERED, format!("follow it with `{pull} --commit`"))
                 }
-                Status::Conflict(_) => "this store and the remote have diverged",
+                (Status::Conflict(Conflict::Unordered), _) => {
+                    (UNORDERED, format!("replace ours with `{pull} --force`"))
+                }
+                (Status::Conflict(_), _) => (DIVERGED, format!("join them with `{pull} --merge`")),
                 _ => return "kept, because another name was refused or it moved meanwhile".into(),
             };
-            match self.local_name {
-                Some(_) => format!(
-                    "not moved, because {why}; pick another name, or overwrite it with --force"
-                ),
-                None => {
-                    format!("not moved, because {why}; {}", common.ways_out(context, &change.name))
-                }
-            }
+            format!("not moved, because {why}; {way_out}")
         })
     }
+
+    fn options(&self, targets: &[Target]) -> Result<dagsync::Pull, Failure> {
+        let Some(name) = self.local_name.clone() else {
+            return Ok(dagsync::Pull::names(self.common.selection()));
+        };
+        let nothing = dagsync::Pull::nothing();
+        Ok(match (&self.common.patterns[..], targets, self.path.clone()) {
+            ([remote], _, None) if remote.name().is_none() => {
+                nothing.rename(remote.clone(), name.as_str().parse().map_err(Failure::usage)?)
+            }
+            ([_], [target], Some(path)) if self.commit => {
+                let commit = history::commit(Some(format!("Pull {path} of {target}")));
+                nothing.follow(name, target.clone(), path, commit)
+            }
+            ([_], [target], path) => nothing.fetch(name, target.clone(), path),
+            _ => return Err(Failure::usage("--as takes exactly one name or CID")),
+        })
+    }
+
+    /// Merges the names that the pull left diverged, and puts the results in its report.
+    fn merge(&self, store: &impl Store, report: &mut Report) -> Result<Vec<Merged>, Failure> {
+        let mut merges = Vec::new();
+        for change in &mut report.changes {
+            if change.status == Status::Conflict(Conflict::Ahead) {
+                (change.status, change.new) = (Status::Unchanged, change.old);
+            } else if let Some(options) = Merge::after_pull(change) {
+                let message = format!("Merge the remote's {}", change.name);
+                let merged = history::merge(store, options, self.on_conflict, message)
+                    .map_err(|failure| failure.about(&change.name))?;
+                *change = merged.change.clone();
+                merges.push(merged);
+            }
+        }
+        Ok(merges)
+    }
+
+    /// The command that pulls just the local name `name` again.
+    fn command(&self, context: &Context, name: &Name) -> String {
+        let (Some(local), [remote]) = (&self.local_name, &self.common.patterns[..]) else {
+            return self.common.command(context, "pull", name);
+        };
+        let rest = name.as_str().get(local.as_str().len() - 1..).unwrap_or_default();
+        let remote = remote
+            .as_str()
+            .strip_suffix('*')
+            .map_or(remote.to_string(), |prefix| [prefix, rest].concat());
+        let path = self.path.as_ref().map(|path| format!(" --path {}", quoted(path.as_str())));
+        let pull = self.common.command(context, "pull", remote);
+        format!("{pull} --as {}{}", quoted(name), path.unwrap_or_default())
+    }
 }
+
+const AHEAD: &str = "this store is ahead of the remote";
+const DIVERGED: &str = "this store and the remote have diverged";
+const UNORDERED: &str = "the two targets differ and are not both revisions";
 
 impl Push {
     pub(crate) fn run(self, context: &Context) -> Outcome {
@@ -162,21 +224,18 @@ impl Push {
         let access = if common.dry_run { Access::Preview(hash) } else { Access::Write(hash) };
         let report = self.link.run(&common.remote, access, session, &store, &context.ui)?;
         let mend = "`dagsync pull REMOTE --repair` from a sound copy mends this store";
-        common.show(&context.ui, ("sent", mend), &report, start, |change| {
-            let catch_up = |why| {
-                let pull = common.command(context, "pull", &change.name);
-                format!("not moved, because {why}; catch up with `{pull}`")
-            };
-            let why = match change.status {
-                Status::Conflict(Conflict::Ahead) => return catch_up("the remote is ahead of this store"),
-                Status::Conflict(Conflict::Diverged) => "this store and the remote have diverged",
-                Status::Conflict(Conflict::Unordered) => "the two targets differ and are not both revisions",
-                Status::Conflict(_) => return catch_up("the remote's target is not in the history of ours"),
+        common.show(&context.ui, ("sent", mend), (&report, &[]), start, |change| {
+            let [pull, push] = ["pull", "push"].map(|verb| common.command(context, verb, &change.name));
+            let (why, way_out) = match change.status {
+                Status::Conflict(Conflict::Ahead) => ("the remote is ahead of this store", format!("catch up with `{pull}`")),
+                Status::Conflict(Conflict::Diverged) => (DIVERGED, format!("join them with `{pull} --merge`, and push again")),
+                Status::Conflict(Conflict::Unordered) => (UNORDERED, format!("replace theirs with `{push} --force`")),
+                Status::Conflict(_) => ("the remote's target is not in the history of ours", format!("catch up with `{pull} --merge`")),
                 Status::Kept => return "kept, because the server does not allow deletion or another name was refused".into(),
                 _ if common.force => return "denied, because the server does not expose it or does not allow force".into(),
                 _ => return "denied, because the server does not expose it".into(),
             };
-            format!("not moved, because {why}; {}", common.ways_out(context, &change.name))
+            format!("not moved, because {why}; {way_out}")
         })
     }
 }
@@ -211,21 +270,15 @@ impl Common {
     }
 
     /// The command that syncs one name with this remote.
-    fn command(&self, context: &Context, verb: &str, name: &Name) -> String {
+    fn command(&self, context: &Context, verb: &str, name: impl Display) -> String {
         format!("{} {verb} {} {}", context.program(), quoted(&self.remote), quoted(name))
-    }
-
-    fn ways_out(&self, context: &Context, name: &Name) -> String {
-        let theirs = quoted(format_args!("{name}.theirs"));
-        let pull = self.command(context, "pull", name);
-        format!("fetch theirs with `{pull} --as {theirs}`, or overwrite with --force")
     }
 
     fn show(
         &self,
         ui: &Ui,
         (verb, mend): (&str, &str),
-        report: &Report,
+        (report, merges): (&Report, &[Merged]),
         start: Instant,
         explain: impl Fn(&Change) -> String,
     ) -> Result<Exit, Failure> {
@@ -234,6 +287,7 @@ impl Common {
         let document = || {
             let document = json!({
                 "changes": ui::changes_json(&report.changes),
+                "merges": history::merges_json(merges),
                 "dry_run": self.dry_run,
                 "blocks": moved.blocks,
                 "bytes": moved.bytes,
@@ -250,6 +304,7 @@ impl Common {
             let changed =
                 || report.changes.iter().filter(|change| change.status != Status::Unchanged);
             ui::write_changes(out, changed())?;
+            history::write_merges(out, merges)?;
             match (changed().next(), moved.blocks) {
                 (None, 0) => {
                     writeln!(out, "up to date ({})", ui::count(report.changes.len() as u64, "name"))
