@@ -14,7 +14,6 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Whether `dir` holds a store, of any format.
 #[cfg(feature = "files")]
-#[allow(dead_code)]
 pub(crate) fn is_store(dir: &std::path::Path) -> bool {
     use std::io::Read;
     let has_magic = |name| {
@@ -29,7 +28,6 @@ pub(crate) fn is_store(dir: &std::path::Path) -> bool {
 /// Gives a new file or directory in a store the owner, group and mode of `model`, a directory, as
 /// far as this process may. So a team can share a store, and root leaves it usable.
 #[cfg(any(feature = "disk", feature = "files"))]
-#[allow(dead_code)]
 pub(crate) fn inherit(file: &std::fs::File, model: &std::fs::Metadata) {
     use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
     let Ok(own) = file.metadata() else { return };

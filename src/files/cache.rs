@@ -1,196 +1,164 @@
-//! What is remembered about a directory between runs: its files' nodes, and the trees it came from.
+//! Where a directory is remembered between runs.
 //!
-//! Each directory has a folder, named by the hash of its real path, with a file for each of the
-//! two. A file ends in its checksum, and one that is absent or damaged reads as empty.
+//! Each directory has a folder, named by its inode and the time of its birth. So has each real path.
+//! A file in one ends in its checksum, and reads as empty if it is absent or damaged.
 
-use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, UNIX_EPOCH};
 
-use cid::{Cid, multibase::Base};
-use hashbrown::HashMap;
-use rustix::fs::Stat;
+use cid::multibase::Base;
 use sha2::{Digest, Sha256};
 
-use super::Notice;
-use crate::format::{HashFn, Link, Name, varint};
-use crate::tree::Child;
+use super::known::Known;
+use super::record::{Place, RawPath, Record};
+use super::root::Root;
+use super::{Error, Notice, Result};
+use crate::format::HashFn;
+use crate::host;
 
-/// A hash of a file's path and metadata. Any write changes it, through the inode's change time.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Fingerprint([u8; 16]);
+const FILES: &str = "files";
+const RECORD: &str = "record";
+const PLACE: &str = "place";
+/// Changes with the encodings, and with the layout of trees.
+const VERSION: &str = "dagsync cache 2";
 
-impl Fingerprint {
-    #[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
-    pub(super) fn new(parent: &Path, name: &[u8], stat: &Stat) -> Self {
-        // The device is left out, since its number may change with each mount.
-        let times = [
-            stat.st_mtime as i64,
-            stat.st_mtime_nsec as i64,
-            stat.st_ctime as i64,
-            stat.st_ctime_nsec as i64,
-        ];
-        let numbers = [stat.st_ino as u64, stat.st_size as u64, stat.st_mode as u64];
-        let digest = Sha256::new()
-            .chain_update(times.map(i64::to_le_bytes).as_flattened())
-            .chain_update(numbers.map(u64::to_le_bytes).as_flattened())
-            .chain_update(parent.as_os_str().as_encoded_bytes())
-            .chain_update("/")
-            .chain_update(name)
-            .finalize();
-        Self(std::array::from_fn(|i| digest[i]))
-    }
-
-    /// Whether a write after `now` is sure to give the file another change time.
-    ///
-    /// Within one tick of the filesystem's clock it is not. A time with no fraction suggests ticks
-    /// of up to two seconds, and other clocks tick at least every 16 ms.
-    pub(super) fn is_settled(stat: &Stat, now: SystemTime) -> bool {
-        let changed = Duration::new(stat.st_ctime.max(0) as u64, stat.st_ctime_nsec as u32);
-        let tick = Duration::from_millis(if changed.subsec_nanos() == 0 { 2050 } else { 50 });
-        now.duration_since(SystemTime::UNIX_EPOCH).is_ok_and(|now| now > changed + tick)
-    }
-}
-
-/// The nodes of the files that the last snapshot could vouch for.
-#[derive(Default)]
-pub(super) struct Known {
-    /// A revision that reaches them all.
-    pub(super) revision: Option<Cid>,
-    encoded: Vec<u8>,
-    offsets: HashMap<Fingerprint, usize>,
-}
-
-impl Known {
-    pub(super) fn len(&self) -> usize {
-        self.offsets.len()
-    }
-
-    pub(super) fn get(&self, fingerprint: &Fingerprint) -> Option<Child> {
-        take_child(&mut &self.encoded[*self.offsets.get(fingerprint)?..])
-    }
-
-    fn decode(encoded: Vec<u8>) -> Option<Self> {
-        let (mut rest, mut offsets) = (&encoded[..], HashMap::with_capacity(encoded.len() / 54));
-        let revision = Some(take_cid(&mut rest)?);
-        while let Some((fingerprint, after)) = rest.split_first_chunk() {
-            offsets.insert(Fingerprint(*fingerprint), encoded.len() - after.len());
-            rest = after;
-            take_child(&mut rest)?;
-        }
-        Some(Self { revision, encoded, offsets })
-    }
-}
-
-/// The trees whose every change the directory has seen.
-#[derive(Default, PartialEq)]
-pub(super) struct Bases {
-    /// What it held when it was last snapshotted or restored.
-    pub(super) last: Option<Cid>,
-    /// For each name, what it held when it was last snapshotted to that name or restored from it.
-    pub(super) names: BTreeMap<Name, Cid>,
-}
-
-impl Bases {
-    fn decode(mut rest: &[u8]) -> Option<Self> {
-        let mut this = Self { last: Some(take_cid(&mut rest)?), ..Self::default() };
-        while let Some(&len) = rest.split_off_first() {
-            let name = Name::new(str::from_utf8(rest.split_off(..usize::from(len))?).ok()?).ok()?;
-            this.names.insert(name, take_cid(&mut rest)?);
-        }
-        Some(this)
-    }
-
-    fn encode(&self) -> Vec<u8> {
-        let Some(last) = &self.last else { return Vec::new() };
-        let mut out = last.to_bytes();
-        for (name, tree) in &self.names {
-            out.push(name.as_str().len() as u8);
-            out.extend(name.as_str().bytes());
-            Link::from(tree).put(&mut out);
-        }
-        out
-    }
-}
-
-/// The folder of one directory.
+/// The folders of one directory and of its path.
 pub(super) struct Cache {
-    folder: PathBuf,
+    base: PathBuf,
     hash: HashFn,
+    /// The names of the two folders.
+    pub(super) own: String,
+    of_path: String,
+    path: RawPath,
+    device: u64,
+    /// `None` where the filesystem does not say.
+    pub(super) born: Option<Duration>,
+    lock: Option<File>,
 }
 
 impl Cache {
-    const FILES: &str = "files";
-    const BASES: &str = "bases";
-    /// Changes with the encoding, and with the layout of trees.
-    const VERSION: &str = "dagsync cache 1";
+    pub(super) fn new(base: &Path, root: &Root<'_>, hash: HashFn) -> Result<Self> {
+        let look = || io::Result::Ok((root.path.canonicalize()?, root.top.metadata()?));
+        let (path, meta) = look().map_err(|cause| Error::Read(root.path.into(), cause))?;
+        let born = meta.created().ok().and_then(|born| born.duration_since(UNIX_EPOCH).ok());
+        let born = born.filter(|born| !born.is_zero());
+        let folder =
+            |parts: &[&[u8]]| Base::Base32Lower.encode(&Sha256::digest(parts.concat())[..20]);
+        let (spelled, inode) = (path.as_os_str().as_encoded_bytes(), meta.ino().to_le_bytes());
+        // Inodes are reused, so one that has no time of birth counts only where it was seen.
+        let own = match born {
+            Some(born) => folder(&[b"\0", &inode, &born.as_nanos().to_le_bytes()]),
+            None => folder(&[b"\0", &inode, spelled]),
+        };
+        let (of_path, path, device) = (folder(&[spelled]), (&path).into(), meta.dev());
+        Ok(Self { base: base.into(), hash, own, of_path, path, device, born, lock: None })
+    }
 
-    pub(super) fn new(cache: &Path, directory: &Path, hash: HashFn) -> io::Result<Self> {
-        let digest = Sha256::digest(directory.canonicalize()?.as_os_str().as_encoded_bytes());
-        Ok(Self { folder: cache.join(Base::Base32Lower.encode(&digest[..20])), hash })
+    /// Keeps other snapshots and restores from the directory, unless one has it now. If the lock
+    /// cannot be made, nothing else can be written either, and that is reported.
+    pub(super) fn try_lock(&mut self) -> bool {
+        self.lock = self.create(&self.own, "lock").ok();
+        !matches!(self.lock.as_ref().map(File::try_lock), Some(Err(TryLockError::WouldBlock)))
+    }
+
+    /// Waits for the lock, for as long as `go_on` succeeds.
+    pub(super) fn lock(mut self, mut go_on: impl FnMut() -> Result<()>) -> Result<Self> {
+        while !self.try_lock() {
+            go_on()?;
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        Ok(self)
     }
 
     pub(super) fn known(&self) -> Known {
-        self.read(Self::FILES).and_then(Known::decode).unwrap_or_default()
+        self.read(&self.own, FILES, VERSION).and_then(Known::decode).unwrap_or_default()
     }
 
-    pub(super) fn set_known(
-        &self,
-        revision: &Cid,
-        files: impl Iterator<Item = (Fingerprint, Child)>,
-    ) -> Result<(), Notice> {
-        let mut out = revision.to_bytes();
-        for (fingerprint, child) in files {
-            out.extend(fingerprint.0);
-            varint::put(&mut out, child.weight);
-            child.node.link().put(&mut out);
+    pub(super) fn set_known(&self, encoded: &[u8]) -> Result<(), Notice> {
+        self.write(&self.own, FILES, encoded, false)
+    }
+
+    /// The record of this very directory.
+    pub(super) fn record(&self) -> Option<Record> {
+        let record: Record = minicbor::decode(&self.read(&self.own, RECORD, VERSION)?).ok()?;
+        // A move keeps the device, and a new mount the path. A clone of the filesystem has neither.
+        (record.path == self.path || record.device == self.device).then_some(record)
+    }
+
+    pub(super) fn set_record(&self, record: &Record, durably: bool) -> Result<(), Notice> {
+        let record = Record { path: self.path.clone(), device: self.device, ..record.clone() };
+        match !durably && self.record().as_ref() == Some(&record) {
+            true => Ok(()),
+            false => self.write(&self.own, RECORD, &encode(&record), durably),
         }
-        self.locked(|| self.write(Self::FILES, &out))
     }
 
-    pub(super) fn bases(&self) -> Bases {
-        self.read(Self::BASES).and_then(|encoded| Bases::decode(&encoded)).unwrap_or_default()
+    /// Forgets a directory that is being removed.
+    pub(super) fn forget(&self) {
+        _ = fs::remove_dir_all(self.base.join(&self.own));
     }
 
-    pub(super) fn update_bases(&self, update: impl FnOnce(&mut Bases)) -> Result<(), Notice> {
-        self.locked(|| {
-            let mut bases = self.bases();
-            let before = bases.encode();
-            update(&mut bases);
-            let after = bases.encode();
-            if after == before { Ok(()) } else { self.write(Self::BASES, &after) }
-        })
+    pub(super) fn place(&self) -> Place {
+        let place = self.read(&self.of_path, PLACE, VERSION);
+        let first =
+            || Place::from_version_1(&self.read(&self.of_path, "bases", "dagsync cache 1")?);
+        place.map_or_else(first, |place| minicbor::decode(&place).ok()).unwrap_or_default()
     }
 
-    fn locked(&self, work: impl FnOnce() -> io::Result<()>) -> Result<(), Notice> {
-        let attempt = || {
-            create(&self.folder)?;
-            let lock = fs::File::create(self.folder.join("lock"))?;
-            lock.lock()?;
-            work()
-        };
-        attempt().map_err(|cause| Notice::Cache(self.folder.clone(), cause))
+    /// Notes that this directory now lies at its path.
+    pub(super) fn set_place(&self, place: Place) -> Result<(), Notice> {
+        let (before, place) = (self.place(), Place { holder: self.own.clone(), ..place });
+        if before.holder != self.own {
+            // It is most likely gone, and this is the bulk of what was kept for it.
+            let former = if before.holder.is_empty() { &self.of_path } else { &before.holder };
+            _ = fs::remove_file(self.base.join(former).join(FILES));
+        }
+        if before == place {
+            Ok(())
+        } else {
+            self.write(&self.of_path, PLACE, &encode(&place), false)
+        }
     }
 
-    fn read(&self, file: &str) -> Option<Vec<u8>> {
-        let mut content = fs::read(self.folder.join(file)).ok()?;
+    fn read(&self, folder: &str, file: &str, version: &str) -> Option<Vec<u8>> {
+        let mut content = fs::read(self.base.join(folder).join(file)).ok()?;
         let checksum = content.split_off(content.len().checked_sub(32)?);
-        (checksum == self.checksum(&content)).then_some(content)
+        (checksum == self.checksum(version, &content)).then_some(content)
     }
 
-    fn write(&self, file: &str, content: &[u8]) -> io::Result<()> {
-        let draft = self.folder.join("draft");
-        let mut out = fs::File::create(&draft)?;
-        out.write_all(content)?;
-        out.write_all(&self.checksum(content))?;
-        fs::rename(draft, self.folder.join(file))
+    fn write(&self, folder: &str, file: &str, content: &[u8], durably: bool) -> Result<(), Notice> {
+        let path = self.base.join(folder);
+        let attempt = || {
+            let mut out = self.create(folder, "draft")?;
+            out.write_all(&[content, &self.checksum(VERSION, content)].concat())?;
+            if durably {
+                out.sync_data()?;
+            }
+            fs::rename(path.join("draft"), path.join(file))?;
+            if durably { File::open(&path)?.sync_all() } else { Ok(()) }
+        };
+        attempt().map_err(|cause| Notice::Cache(path.clone(), cause))
     }
 
-    fn checksum(&self, content: &[u8]) -> [u8; 32] {
-        let prefixed = Sha256::new_with_prefix(Self::VERSION).chain_update(self.hash.name());
+    fn create(&self, folder: &str, file: &str) -> io::Result<File> {
+        let folder = self.base.join(folder);
+        create(&folder)?;
+        let file = File::create(folder.join(file))?;
+        // In a store, they are shared as its other files are.
+        if let Some(store) = self.base.parent().filter(|parent| host::is_store(parent)) {
+            let model = fs::metadata(store)?;
+            for made in [&File::open(&self.base)?, &File::open(folder)?, &file] {
+                host::inherit(made, &model);
+            }
+        }
+        Ok(file)
+    }
+
+    fn checksum(&self, version: &str, content: &[u8]) -> [u8; 32] {
+        let prefixed = Sha256::new_with_prefix(version).chain_update(self.hash.name());
         prefixed.chain_update(content).finalize().into()
     }
 }
@@ -200,10 +168,6 @@ pub(super) fn create(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }
 
-fn take_cid(input: &mut &[u8]) -> Option<Cid> {
-    Link::take(input).ok()?.to_cid()
-}
-
-fn take_child(input: &mut &[u8]) -> Option<Child> {
-    Some(Child { weight: varint::take(input).ok()?, node: Link::take(input).ok()?.into() })
+fn encode(value: impl minicbor::Encode<()>) -> Vec<u8> {
+    minicbor::to_vec(value).expect("a vector takes any bytes")
 }

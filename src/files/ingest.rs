@@ -4,19 +4,18 @@
 //! after is cut. A small file is read by the core that hashes it. A large one is read and cut as a
 //! stream, and its chunks are hashed apart.
 
-use std::fs;
 use std::io;
 use std::ops::ControlFlow;
-use std::time::SystemTime;
 use std::{mem, vec};
 
 use bytes::Bytes;
 use rayon::prelude::*;
-use rustix::fs::{FileType, Stat, fstat};
+use rustix::fs::{Stat, fstat};
 
-use super::cache::Fingerprint;
 use super::chunks::Chunks;
-use super::root::{Opener, Root};
+use super::flush::Cleaner;
+use super::known::Fingerprint;
+use super::root::{self, Opener, Root, as_path};
 use super::scan::{self, Located};
 use super::{Notice, Result, Tally};
 use crate::format::{Block, Codec, HashFn};
@@ -29,32 +28,41 @@ const WINDOW_PIECES: usize = 2048;
 const SMALL: u64 = 1 << 20;
 
 pub(super) struct Ingest<'a, S: ?Sized> {
-    pub(super) store: &'a S,
-    pub(super) hash: HashFn,
-    pub(super) root: &'a Root<'a>,
-    pub(super) notices: &'a mut Vec<Notice>,
-    pub(super) on_progress: &'a mut dyn FnMut(Tally) -> ControlFlow<()>,
-    pub(super) read: Tally,
+    store: &'a S,
+    hash: HashFn,
+    root: &'a Root<'a>,
+    notices: Vec<Notice>,
+    on_progress: &'a mut dyn FnMut(Tally) -> ControlFlow<()>,
+    read: Tally,
+}
+
+/// How files are read.
+struct Manner {
+    /// Whether their nodes hold mtimes.
+    times: bool,
+    /// `None` if they are not to be remembered.
+    cleaner: Option<Cleaner>,
 }
 
 /// A step through the files, before hashing.
 enum Piece<'f> {
     Small(Located<'f>),
-    Chunk(Bytes),
+    /// A chunk, so many times in a row.
+    Chunk(Bytes, u64),
     /// The file that the chunks since the last end belong to.
     End(Located<'f>, io::Result<Reading>),
 }
 
 /// The same step after hashing: more leaves, and perhaps the end of their file.
 struct Hashed<'f> {
-    leaves: Vec<Block>,
+    leaves: Vec<(Block, u64)>,
     end: Option<(Located<'f>, io::Result<Reading>)>,
 }
 
 /// What was learnt by reading a file.
 enum Reading {
     Done {
-        mode: u32,
+        meta: Meta,
         fingerprint: Option<Fingerprint>,
         changed: bool,
     },
@@ -62,13 +70,31 @@ enum Reading {
     Grown,
 }
 
-impl<S: Store + Sync + ?Sized> Ingest<'_, S> {
-    /// Stores `files`, and gives each its node.
-    pub(super) fn run(&mut self, mut files: Vec<Located<'_>>) -> Result<()> {
+impl<'a, S: Store + Sync + ?Sized> Ingest<'a, S> {
+    pub(super) fn new(
+        store: &'a S,
+        hash: HashFn,
+        root: &'a Root<'a>,
+        notices: Vec<Notice>,
+        on_progress: &'a mut dyn FnMut(Tally) -> ControlFlow<()>,
+    ) -> Self {
+        Self { store, hash, root, notices, on_progress, read: Tally::default() }
+    }
+
+    /// Stores `files`, and gives each its node. If they are to be `remembered`, those whose metadata
+    /// can vouch for them get a fingerprint too. Returns all the notices, and what was read.
+    pub(super) fn run(
+        mut self,
+        mut files: Vec<Located<'_>>,
+        times: bool,
+        remembered: bool,
+    ) -> Result<(Vec<Notice>, Tally)> {
         let (root, hash) = (self.root, self.hash);
+        let manner = &Manner { times, cleaner: remembered.then(|| Cleaner::new(files.len())) };
         while !files.is_empty() {
             let mut cutter = Cutter {
-                opener: Opener::new(root),
+                opener: root.opener(),
+                manner,
                 files: mem::take(&mut files).into_iter(),
                 open: None,
             };
@@ -80,8 +106,8 @@ impl<S: Store + Sync + ?Sized> Ingest<'_, S> {
                         hashed = to_hash
                             .into_par_iter()
                             .map_init(
-                                || Opener::new(root),
-                                |opener, piece| piece.hash(opener, hash),
+                                || root.opener(),
+                                |opener, piece| piece.hash(opener, manner, hash),
                             )
                             .collect();
                     });
@@ -90,7 +116,7 @@ impl<S: Store + Sync + ?Sized> Ingest<'_, S> {
                 })?;
             }
         }
-        Ok(())
+        Ok((self.notices, self.read))
     }
 
     fn store<'f>(
@@ -101,52 +127,44 @@ impl<S: Store + Sync + ?Sized> Ingest<'_, S> {
     ) -> Result<()> {
         let mut builder = Builder::new(self.hash);
         for Hashed { leaves, end } in window {
-            for leaf in leaves {
+            for (leaf, count) in leaves {
                 self.read.bytes += leaf.data().len() as u64;
-                builder.leaf(spine, leaf);
+                builder.leaves(spine, leaf, count);
             }
             let Some((located, reading)) = end else { continue };
             let (spine, path) =
-                (mem::take(spine), || self.root.path.join(located.parent).join(located.name));
+                (mem::take(spine), || self.root.full(&located.parent.join(as_path(located.name))));
             match reading {
-                Ok(Reading::Done { mode, fingerprint, changed }) => {
+                Ok(Reading::Done { meta, fingerprint, changed }) => {
                     self.notices.extend(changed.then(|| Notice::Changed(path())));
                     self.read.files += 1;
                     located.file.size = spine.size();
                     located.file.fingerprint = fingerprint;
-                    located.file.node =
-                        Some(builder.file(spine, Meta { mode: Some(mode), mtime: None }));
+                    located.file.node = Some(builder.file(spine, meta));
                 }
                 Ok(Reading::Grown) => {
                     located.file.size = SMALL + 1;
                     again.push(located);
                 }
-                Err(cause) => self.notices.push(scan::vanished(path(), cause)?),
+                Err(cause) => self.notices.push(Notice::unread(path(), cause)),
             }
         }
         if !builder.blocks.is_empty() {
             self.store.put(&builder.blocks)?;
         }
-        self.report()
-    }
-
-    /// Tells the host what has been read, and fails if it cancels.
-    pub(super) fn report(&mut self) -> Result<()> {
-        match (self.on_progress)(self.read) {
-            ControlFlow::Continue(()) => Ok(()),
-            ControlFlow::Break(()) => Err(crate::Error::Cancelled.into()),
-        }
+        super::go_on((self.on_progress)(self.read))
     }
 }
 
 /// Turns files into pieces, a window at a time.
 struct Cutter<'a, 'f> {
     opener: Opener<'a>,
+    manner: &'a Manner,
     files: vec::IntoIter<Located<'f>>,
     open: Option<(Located<'f>, Source)>,
 }
 
-impl<'a, 'f: 'a> Cutter<'a, 'f> {
+impl<'f> Cutter<'_, 'f> {
     fn window(&mut self) -> Vec<Piece<'f>> {
         let (mut pieces, mut bytes) = (Vec::new(), 0);
         while bytes < WINDOW_BYTES
@@ -155,7 +173,7 @@ impl<'a, 'f: 'a> Cutter<'a, 'f> {
         {
             bytes += match &piece {
                 Piece::Small(located) => located.file.size,
-                Piece::Chunk(chunk) => chunk.len() as u64,
+                Piece::Chunk(chunk, _) => chunk.len() as u64,
                 Piece::End(..) => 0,
             };
             pieces.push(piece);
@@ -168,19 +186,19 @@ impl<'a, 'f: 'a> Cutter<'a, 'f> {
             Some(open) => open,
             None => match self.files.next()? {
                 located if located.file.size <= SMALL => return Some(Piece::Small(located)),
-                located => match Source::open(&mut self.opener, &located) {
+                located => match Source::open(&mut self.opener, self.manner, &located) {
                     Ok(source) => (located, source),
                     Err(cause) => return Some(Piece::End(located, Err(cause))),
                 },
             },
         };
         Some(match source.chunks.next() {
-            Ok(Some(chunk)) => {
+            Ok(Some((chunk, count))) => {
                 self.open = Some((located, source));
-                Piece::Chunk(chunk)
+                Piece::Chunk(chunk, count)
             }
             ended => {
-                let reading = ended.and_then(|_| source.finish(&located));
+                let reading = ended.and_then(|_| source.finish(self.manner, &located));
                 Piece::End(located, reading)
             }
         })
@@ -188,30 +206,27 @@ impl<'a, 'f: 'a> Cutter<'a, 'f> {
 }
 
 impl<'f> Piece<'f> {
-    fn hash<'a>(self, opener: &mut Opener<'a>, hash: HashFn) -> Hashed<'f>
-    where
-        'f: 'a,
-    {
+    fn hash(self, opener: &mut Opener<'_>, manner: &Manner, hash: HashFn) -> Hashed<'f> {
         let (leaf, mut leaves) =
             (|chunk| Block::new(hash, Codec::RAW, chunk), Vec::with_capacity(1));
         let end = match self {
-            Self::Chunk(chunk) => {
-                leaves.push(leaf(chunk));
+            Self::Chunk(chunk, count) => {
+                leaves.push((leaf(chunk), count));
                 None
             }
             Self::End(located, reading) => Some((located, reading)),
             Self::Small(located) => {
-                let reading = Source::open(opener, &located).and_then(|mut source| {
+                let reading = Source::open(opener, manner, &located).and_then(|mut source| {
                     let mut size = 0;
-                    while let Some(chunk) = source.chunks.next()? {
-                        size += chunk.len() as u64;
+                    while let Some((chunk, count)) = source.chunks.next()? {
+                        size += chunk.len() as u64 * count;
                         if size > SMALL {
                             leaves.clear();
                             return Ok(Reading::Grown);
                         }
-                        leaves.push(leaf(chunk));
+                        leaves.push((leaf(chunk), count));
                     }
-                    source.finish(&located)
+                    source.finish(manner, &located)
                 });
                 Some((located, reading))
             }
@@ -222,28 +237,24 @@ impl<'f> Piece<'f> {
 
 /// An open file. What the scan saw of it may be long out of date, so none of that is used.
 struct Source {
-    chunks: Chunks<fs::File>,
+    chunks: Chunks,
     before: Stat,
-    opened: SystemTime,
+    /// Whether any later write will show in its times.
+    is_clean: bool,
 }
 
 impl Source {
-    fn open<'a>(opener: &mut Opener<'a>, located: &Located<'a>) -> io::Result<Self> {
-        let opened = SystemTime::now();
-        let file = opener.file(located.parent, located.name)?;
-        let before = fstat(&file)?;
-        if !FileType::from_raw_mode(before.st_mode).is_file() {
-            return Err(io::Error::other("it is no longer a regular file"));
-        }
-        Ok(Self { chunks: Chunks::new(file, before.st_size as u64), before, opened })
+    fn open(opener: &mut Opener<'_>, manner: &Manner, located: &Located<'_>) -> io::Result<Self> {
+        let (file, before) = root::open_file(opener.at(located.parent)?, as_path(located.name))?;
+        let is_clean = manner.cleaner.as_ref().is_some_and(|cleaner| cleaner.clean(&file, &before));
+        Ok(Self { chunks: Chunks::new(file, before.st_size as u64), before, is_clean })
     }
 
-    fn finish(self, located: &Located<'_>) -> io::Result<Reading> {
-        let print = |stat| Fingerprint::new(located.parent, located.name.as_bytes(), stat);
-        let version = |stat: &Stat| (stat.st_size, stat.st_mtime, stat.st_mtime_nsec);
-        let changed = version(&fstat(self.chunks.source())?) != version(&self.before);
-        let trusted = !changed && Fingerprint::is_settled(&self.before, self.opened);
-        let fingerprint = trusted.then(|| print(&self.before));
-        Ok(Reading::Done { mode: scan::mode(&self.before), fingerprint, changed })
+    fn finish(self, &Manner { times, .. }: &Manner, located: &Located<'_>) -> io::Result<Reading> {
+        let version = |stat: &Stat| (stat.st_size, root::mtime(stat));
+        let changed = version(&fstat(&self.chunks.file)?) != version(&self.before);
+        let fingerprint = (self.is_clean && !changed)
+            .then(|| Fingerprint::new(located.parent, located.name, &self.before, times));
+        Ok(Reading::Done { meta: scan::meta(&self.before, times), fingerprint, changed })
     }
 }

@@ -10,7 +10,7 @@
 //! std::fs::write(notes.join("todo.txt"), "water the plants")?;
 //!
 //! let (store, name) = (MemoryStore::new(), "notes".parse::<Name>()?);
-//! files::snapshot(&store, &Snapshot::new(&notes, name.clone()))?;
+//! assert!(files::snapshot(&store, &Snapshot::new(&notes, name.clone()))?.is_ok());
 //! files::restore(&store, &Restore::new(name, &copy))?;
 //! assert_eq!(std::fs::read(copy.join("todo.txt"))?, b"water the plants");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
@@ -18,24 +18,34 @@
 //!
 //! The work runs on the current [`rayon`] pool, and needs a Unix system.
 
+mod assemble;
 mod cache;
 mod chunks;
+mod content;
+mod damage;
 mod error;
 mod exclude;
+mod flush;
 mod ingest;
+mod known;
 mod list;
-mod plan;
 mod reader;
+mod record;
 mod restore;
 mod root;
 mod scan;
 mod snapshot;
+mod status;
 
+use std::ops::ControlFlow;
+
+pub use damage::{Damage, damage};
 pub use error::{Error, Notice};
 pub use exclude::{Exclude, InvalidGlob};
-pub use list::{Entry, EntryKind, list};
+pub use list::{Entry, EntryKind, list, list_all, read};
 pub use restore::{Restore, Restored, restore, restore_with};
 pub use snapshot::{Snapshot, Snapshotted, snapshot, snapshot_with};
+pub use status::{Edits, Status, status};
 
 use crate::format::HashFn;
 use crate::store::Store;
@@ -57,6 +67,11 @@ impl std::ops::AddAssign for Tally {
         self.files += other.files;
         self.bytes = self.bytes.saturating_add(other.bytes);
     }
+}
+
+/// Fails if a progress callback has answered that the work is to stop.
+fn go_on(answer: ControlFlow<()>) -> Result<()> {
+    answer.continue_value().ok_or(crate::Error::Cancelled.into())
 }
 
 /// Runs `work` between the store's `begin` and `end`, so that no block is collected under it.

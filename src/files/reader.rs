@@ -1,14 +1,20 @@
 //! Reading UnixFS from a store. Every block is verified.
 
+use std::sync::Mutex;
+
 use bytes::Bytes;
 use cid::Cid;
+use hashbrown::HashMap;
 
 use super::{Error, Result};
+use crate::dag::Dag;
 use crate::error::{Malformed, NotFound, StoreError};
 use crate::format::Target;
 use crate::format::{Codec, HashFn, Link, Path, Resolver, Revision, Step};
+use crate::machine::{Config, Machine};
 use crate::store::Store;
-use crate::tree::{Body, FileName, Listing, Named, Node, Page, Ref};
+use crate::tree::{self, Body, Differences, FileName, Listing, Named, Node, Page, Ref};
+use crate::{blocking, job};
 
 /// The bytes that one `get` asks for. Each core holds about this much.
 const BUDGET: usize = 1 << 20;
@@ -22,26 +28,51 @@ impl Ref {
 }
 
 pub(super) struct Reader<'a, S: ?Sized> {
-    store: &'a S,
-    hash: HashFn,
+    pub(super) store: &'a S,
+    pub(super) hash: HashFn,
+    /// The parts of files that have been seen to hold only zeros, and their sizes.
+    pub(super) holes: Mutex<HashMap<Ref, u64>>,
 }
 
 impl<'a, S: Store + ?Sized> Reader<'a, S> {
     pub(super) fn new(store: &'a S, hash: HashFn) -> Self {
-        Self { store, hash }
+        Self { store, hash, holes: Mutex::default() }
+    }
+
+    pub(super) fn resolve(&self, target: &Target) -> Result<Cid> {
+        match target {
+            Target::Cid(cid) => Ok(*cid),
+            _ => Ok(blocking::local(
+                job::resolve(target.clone(), None, Config::default()),
+                self.store,
+            )?),
+        }
+    }
+
+    pub(super) fn revision(&self, target: Cid) -> Result<Option<Revision>> {
+        match target.codec() == Codec::DAG_CBOR.code() {
+            true => Ok(Revision::decode(&target, &self.block(&target)?)),
+            false => Ok(None),
+        }
     }
 
     /// The root of `target` if it is a revision, and otherwise `target` itself.
     pub(super) fn tree(&self, target: Cid) -> Result<Cid> {
-        if target.codec() != Codec::DAG_CBOR.code() {
-            return Ok(target);
-        }
-        Ok(Revision::decode(&target, &self.block(&target)?).map_or(target, |r| r.root))
+        Ok(self.revision(target)?.map_or(target, |revision| revision.root))
+    }
+
+    /// What differs between two trees, unless that is more than `max` entries.
+    pub(super) fn diff(&self, old: Option<&Ref>, new: &Ref, max: usize) -> Result<Differences> {
+        let (old, new, config) = (old.cloned(), Some(new.clone()), Config::default());
+        let machine = Machine::new(config.limits, |port| async move {
+            tree::diff(&mut Dag::open(&port, &config).await?, old, new, max).await
+        });
+        Ok(blocking::local(machine, self.store)?)
     }
 
     /// The node that `path` leads to in the tree of `target`.
-    pub(super) fn locate(&self, target: &Target, path: Option<&Path>) -> Result<Ref> {
-        let root = self.tree(target.resolve(&self.store.names()?.into_iter().collect())?)?;
+    pub(super) fn locate(&self, target: Cid, path: Option<&Path>) -> Result<Ref> {
+        let root = self.tree(target)?;
         let Some(path) = path else { return Ok(Ref::from(&root)) };
         let (mut resolver, mut step) = Resolver::new(self.hash, root, path.clone());
         while let Step::Read(cid) = step {
@@ -84,7 +115,9 @@ impl<'a, S: Store + ?Sized> Reader<'a, S> {
                         let ahead = refs[place..].iter().take(BATCH).map(|node| node.link());
                         let stored = ahead.filter(|link| link.is_ref(&self.hash));
                         let keys: Vec<_> = stored.map(|link| self.hash.wrap(link.digest)).collect();
-                        fetched = self.store.get(&keys, BUDGET)?.into_iter();
+                        // A failure may be that of a later block.
+                        let alone = |_| self.store.get(&keys[..1], BUDGET);
+                        fetched = self.store.get(&keys, BUDGET).or_else(alone)?.into_iter();
                     }
                     self.verify(&cid, fetched.next())?
                 }

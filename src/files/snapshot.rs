@@ -3,22 +3,25 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use cid::Cid;
-use rayon::prelude::*;
 
-use super::cache::{self, Cache, Known};
+use super::assemble::{self, Carried};
+use super::cache::{self, Cache};
 use super::ingest::Ingest;
+use super::known::Known;
 use super::reader::Reader;
+use super::record::{self, Bases, Place, RawPath, Record};
 use super::root::Root;
-use super::scan::{self, Directory, Item, Located, Scanner};
-use super::{Error, Exclude, Notice, Result, Tally};
-use crate::blocking;
-use crate::dag::{Change, Closure, Dag, Status};
-use crate::format::{Block, HashFn, Name, Revision, Selection};
+use super::scan::{Directory, Item, Located, Scan, Scanner};
+use super::{Error, Exclude, Notice, Result, Tally, status};
+use crate::dag::{Change, Closure, Commit, Dag};
+use crate::format::{Block, HashFn, Name, Selection};
 use crate::machine::{Config, Machine};
-use crate::store::{Store, Swap, Swapped};
-use crate::tree::{Builder, Meta};
+use crate::store::Store;
+use crate::tree::{Body, Child, Ref};
+use crate::{blocking, job};
 
 /// The options of [`snapshot`].
 #[derive(Clone, Debug)]
@@ -32,8 +35,10 @@ pub struct Snapshot {
     pub message: Option<String>,
     /// The revision's time, in Unix seconds. The default is when the snapshot starts.
     pub time: Option<u64>,
-    /// What to leave out.
+    /// What to leave out, besides what the directory's `.dagsyncignore` files do.
     pub exclude: Exclude,
+    /// Keep when each entry was modified.
+    pub times: bool,
     /// Where the store keeps its files, so that they are left out too.
     pub store_directory: Option<PathBuf>,
     /// Where to remember this directory between runs. Give each store a place of its own.
@@ -41,6 +46,10 @@ pub struct Snapshot {
     /// Without it every file is read, and nothing can tell that the name has moved since the
     /// directory last saw it.
     pub cache: Option<PathBuf>,
+    /// Read every file, even one that seems unchanged.
+    pub reread: bool,
+    /// Go ahead even if a directory that had content is now empty.
+    pub allow_empty: bool,
     /// Go ahead even if the name holds changes that the directory has not seen. They stay in the
     /// name's history.
     pub force: bool,
@@ -57,8 +66,11 @@ impl Snapshot {
             message: None,
             time: None,
             exclude: Exclude::default(),
+            times: false,
             store_directory: None,
             cache: None,
+            reread: false,
+            allow_empty: false,
             force: false,
             config: Config::default(),
         }
@@ -69,11 +81,12 @@ impl Snapshot {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Snapshotted {
-    /// How the name moved. If the tree is the one that it held, it is [`Status::Unchanged`].
+    /// How the name moved. If the tree is the one that it held, it is
+    /// [`Unchanged`](crate::Status::Unchanged).
     pub change: Change,
     /// The UnixFS directory.
     pub tree: Cid,
-    /// The files in it.
+    /// The files in it, except for those that stand in for unreadable ones.
     pub total: Tally,
     /// Those that had to be read.
     pub read: Tally,
@@ -81,7 +94,16 @@ pub struct Snapshotted {
     pub notices: Vec<Notice>,
 }
 
+impl Snapshotted {
+    /// Whether there is no [`Notice::Unreadable`].
+    pub fn is_ok(&self) -> bool {
+        !self.notices.iter().any(|notice| matches!(notice, Notice::Unreadable(..)))
+    }
+}
+
 /// Stores a directory and, if it differs from what the name holds, binds a new revision.
+///
+/// What cannot be read does not stop it, so check [`Snapshotted::is_ok`].
 pub fn snapshot(store: &(impl Store + Sync + ?Sized), options: &Snapshot) -> Result<Snapshotted> {
     snapshot_with(store, options, |_| ControlFlow::Continue(()))
 }
@@ -92,144 +114,217 @@ pub fn snapshot_with(
     options: &Snapshot,
     mut on_progress: impl FnMut(Tally) -> ControlFlow<()>,
 ) -> Result<Snapshotted> {
-    super::leased(store, |hash| Job { store, options, hash }.run(&mut on_progress))
+    let began = record::now();
+    super::leased(store, |hash| {
+        // The cache must exist for the scan to know it. If it cannot, writing to it will say so.
+        _ = options.cache.as_deref().map(cache::create);
+        let root = Root::open(&options.directory, [&options.store_directory, &options.cache])?;
+        let go_on = || super::go_on(on_progress(Tally::default()));
+        let cache = options.cache.as_ref().map(|base| Cache::new(base, &root, hash)?.lock(go_on));
+        let cache = cache.transpose()?;
+        let place = cache.as_ref().map(Cache::place).unwrap_or_default();
+        let record = cache.as_ref().and_then(Cache::record).unwrap_or_else(|| {
+            let born = cache.as_ref().and_then(|cache| cache.born);
+            let is_heir = born.is_none_or(|born| born >= place.since);
+            Record {
+                bases: if is_heir { place.bequest.clone() } else { Bases::default() },
+                ..Record::default()
+            }
+        });
+        Job { store, options, hash, root: &root, cache, place, record, began }.run(&mut on_progress)
+    })
 }
 
 struct Job<'a, S: ?Sized> {
     store: &'a S,
     options: &'a Snapshot,
     hash: HashFn,
+    root: &'a Root<'a>,
+    cache: Option<Cache>,
+    place: Place,
+    record: Record,
+    began: Duration,
 }
 
 /// Where the name stood when the snapshot began.
-#[derive(Clone, Copy)]
 struct Head {
     target: Cid,
     /// The revision's root, or else the target itself.
-    tree: Cid,
+    tree: Ref,
 }
 
 impl<S: Store + Sync + ?Sized> Job<'_, S> {
-    fn run(&self, on_progress: &mut dyn FnMut(Tally) -> ControlFlow<()>) -> Result<Snapshotted> {
-        let &Self { store, options, hash } = self;
-        let Snapshot { directory: root, name, .. } = options;
-        let now = crate::host::unix_time();
+    fn run(mut self, on_progress: &mut dyn FnMut(Tally) -> ControlFlow<()>) -> Result<Snapshotted> {
+        let Self { store, options, hash, root, .. } = self;
+        let Snapshot { name, exclude, times, .. } = options;
+        self.check_whole()?;
         let names: BTreeMap<_, _> = store.names()?.into_iter().collect();
         let head = names.get(name).map(|&target| self.head(target)).transpose()?;
 
-        // The cache must exist for the scan to know it. If it cannot, writing to it will say so.
-        _ = options.cache.as_deref().map(cache::create);
-        let stores = options.store_directory.iter().chain(&options.cache);
-        let top = Root::open(root).map_err(|cause| Error::Read(root.clone(), cause))?;
-        let scanner = Scanner::new(&top, &options.exclude, stores)?;
-        let cache = options.cache.as_ref().map(|cache| Cache::new(cache, root, hash)).transpose();
-        let cache = cache.map_err(|cause| Error::Read(root.clone(), cause))?;
-
-        let mut notices = Vec::new();
-        let (directories, known) = rayon::join(
-            || scanner.scan(&mut notices),
-            || cache.as_ref().map(Cache::known).unwrap_or_default(),
+        let (mut notices, budget) = (Vec::new(), usize::MAX.into());
+        let (scan, known) = rayon::join(
+            || Scanner { root, exclude, times: *times, budget }.scan(&mut notices),
+            || {
+                self.cache
+                    .as_ref()
+                    .filter(|_| !options.reread)
+                    .map(Cache::known)
+                    .unwrap_or_default()
+            },
         );
-        let mut directories = directories?;
-        let mut files = scan::files(&mut directories);
+        let mut scan = scan?.expect("no scan is that large");
+        let filled = self.check_filled(&scan, head.as_ref())?;
+        let mut files = scan.files();
         self.recall(&known, &mut files)?;
-        let recalled = files.extract_if(.., |located| located.file.node.is_some()).count();
-        let outdated = recalled != known.len() || !files.is_empty();
+        let stored = files.iter().filter(|located| located.file.stored).count();
+        let outdated = stored != known.len() || stored != files.len() || options.reread;
         let known_under = known.revision;
+        files.retain(|located| located.file.node.is_none());
         drop(known);
 
         store.intend(std::slice::from_ref(name))?;
-        let read = Tally::default();
-        let mut ingest =
-            Ingest { store, hash, root: &top, notices: &mut notices, on_progress, read };
-        ingest.run(files)?;
-        let (read, tree) = (ingest.read, self.put_directories(&directories)?);
-        ingest.report()?;
+        let (mut notices, read) = Ingest::new(store, hash, root, notices, on_progress).run(
+            files,
+            *times,
+            self.cache.is_some(),
+        )?;
+        let carried = self.carry(head.as_ref(), &notices)?;
+        let top = assemble::assemble(&scan, &carried, (root, hash), |blocks| self.put_new(blocks))?;
+        let tree = top.link().to_cid().expect("the top is a stored block");
+        super::go_on(on_progress(read))?;
+        let change = self.commit(head, tree);
 
-        let mut revision = Revision::new(tree, None);
-        (revision.msg, revision.time) = (options.message.clone(), options.time.or(Some(now)));
-        let change = self.commit(head, revision, cache.as_ref());
-
-        let (files, mut total) = (scan::files(&mut directories), Tally::default());
-        let stored = || files.iter().filter_map(|l| Some((&*l.file, l.file.node.clone()?)));
-        stored().for_each(|(file, _)| total += Tally { files: 1, bytes: file.size });
-        if let Some(cache) = &cache {
-            let noted = change.is_ok().then(|| {
-                cache.update_bases(|bases| {
-                    bases.names.retain(|name, _| names.contains_key(name));
-                    bases.names.insert(name.clone(), tree);
-                    bases.last = Some(tree);
-                })
-            });
-            // What was read is worth remembering after a refusal too, for the run with `force`.
-            let under = change.as_ref().ok().and_then(|change| change.new).unwrap_or(tree);
-            let known = stored().filter_map(|(file, node)| Some((file.fingerprint?, node)));
-            let saved =
-                (outdated || known_under != Some(under)).then(|| cache.set_known(&under, known));
-            notices.extend([noted, saved].into_iter().flatten().find_map(Result::err));
+        let mut total = Tally::default();
+        scan.hashed().for_each(|(file, _)| total += Tally { files: 1, bytes: file.size });
+        if let Ok(change) = &change {
+            self.record
+                .bases
+                .names
+                .retain(|it, _| Name::new(it).is_ok_and(|it| names.contains_key(&it)));
+            notices.extend(self.remember(top, change.new, filled).err());
+        }
+        // What was read is worth remembering after a refusal too, for the run with `force`.
+        let under = change.as_ref().ok().and_then(|change| change.new).or(Some(tree));
+        if let Some(cache) = self.cache.filter(|_| outdated || known_under != under) {
+            let unsaid = !matches!(notices.last(), Some(Notice::Cache(..)));
+            notices.extend(
+                cache.set_known(&Known::encode(&scan, under, true)).err().filter(|_| unsaid),
+            );
         }
         Ok(Snapshotted { change: change?, tree, total, read, notices })
     }
 
+    fn reader(&self) -> Reader<'_, S> {
+        Reader::new(self.store, self.hash)
+    }
+
     fn head(&self, target: Cid) -> Result<Head> {
-        Ok(Head { target, tree: Reader::new(self.store, self.hash).tree(target)? })
+        Ok(Head { target, tree: Ref::from(&self.reader().tree(target)?) })
+    }
+
+    /// Refuses what a restore left unfinished, which would pass for somebody's edits.
+    fn check_whole(&self) -> Result<()> {
+        match (&self.record.update, self.options.force) {
+            (Some(update), force) if !(update.ended && force) => {
+                Err(Error::HalfRestored(self.root.path.into()))
+            }
+            (_, true) => Ok(()),
+            _ => status::check_untorn(self.store, self.hash, self.root, &self.record),
+        }
+    }
+
+    /// Refuses what looks like a bare mount point. Returns those to watch from now on.
+    fn check_filled(&self, scan: &Scan, head: Option<&Head>) -> Result<Vec<RawPath>> {
+        let is_bare = |directory: &Directory| {
+            directory.entries.iter().all(|(name, item)| match item {
+                Item::Directory(place) if &name[..] == b"lost+found" => {
+                    scan.0[*place].as_ref().is_none_or(|inner| inner.entries.is_empty())
+                }
+                // A store is left out, and takes no place among the directories.
+                Item::Directory(place) => {
+                    let path = directory.path.join(super::root::as_path(name));
+                    scan.0[*place].is_none() && crate::host::is_store(&self.root.full(&path))
+                }
+                _ => false,
+            })
+        };
+        // Another directory in its place may well have a skeleton, such as more mount points.
+        let replaced = self.cache.as_ref().is_some_and(|cache| cache.own != self.place.holder);
+        let mut items = scan.directories().flat_map(|directory| &directory.entries);
+        let skeleton = replaced && items.all(|(_, item)| matches!(item, Item::Directory(_)));
+
+        let mut filled = Vec::new();
+        for (place, directory) in scan.directories().enumerate() {
+            let had = self.place.filled.iter().any(|path| path.get() == directory.path);
+            let emptied = match is_bare(directory) {
+                bare if place > 0 => bare && had && !directory.is_mounted,
+                true => had || head.is_some_and(|head| self.has_entries(&head.tree)),
+                false => had && skeleton,
+            };
+            if emptied && !self.options.allow_empty {
+                return Err(Error::Emptied(self.root.full(&directory.path)));
+            } else if (place == 0 && !skeleton || directory.is_mounted) && !is_bare(directory) {
+                filled.push((&directory.path).into());
+            }
+        }
+        Ok(filled)
+    }
+
+    fn has_entries(&self, tree: &Ref) -> bool {
+        let Ok(Body::Directory(listing)) = self.reader().node(tree).map(|node| node.body) else {
+            return false;
+        };
+        listing.open().is_ok_and(|page| {
+            !page.shards.is_empty() || page.entries.iter().any(|it| &it.name[..] != b"lost+found")
+        })
     }
 
     /// Gives its node to each file that has not changed and whose blocks are all still stored.
     fn recall(&self, known: &Known, files: &mut [Located<'_>]) -> Result<()> {
-        let Some(revision) = known.revision else { return Ok(()) };
-        files.par_iter_mut().with_min_len(1024).for_each(|Located { file, .. }| {
-            file.node = file.fingerprint.and_then(|fingerprint| known.get(&fingerprint));
-        });
-        if !self.is_marked(revision)? {
-            let cids = files
-                .iter()
-                .filter_map(|located| located.file.node.as_ref()?.node.link().to_cid())
-                .collect();
-            let complete =
-                blocking::local(complete(cids, self.options.config.clone()), self.store)?;
-            let recalled = files.iter_mut().filter(|located| located.file.node.is_some());
-            for (located, complete) in recalled.zip(complete) {
-                located.file.node.take_if(|_| !complete);
-            }
+        known.recall(files);
+        // Asking for the suspects has the store look for losses, which void its marks.
+        _ = self.store.suspects();
+        let marks = self.store.marks(known.revision.as_slice(), &Selection::all())?;
+        let is_marked = matches!(marks[..], [Some(_)]);
+        let files = files.iter_mut().map(|located| &mut *located.file);
+        let doubted: Vec<_> =
+            files.filter(|it| it.node.is_some() && !(it.stored && is_marked)).collect();
+        let complete = self.complete(doubted.iter().filter_map(|file| file.node.as_ref()))?;
+        for (file, complete) in doubted.into_iter().zip(complete) {
+            file.stored &= complete;
+            file.node.take_if(|_| !complete);
         }
         Ok(())
     }
 
-    /// Whether the store vouches for all that `root` reaches.
-    fn is_marked(&self, root: Cid) -> Result<bool> {
-        Ok(matches!(self.store.marks(&[root], &Selection::all())?[..], [Some(_)]))
+    /// What the directory last had at each path that cannot be read, if that is still stored.
+    fn carry(&self, head: Option<&Head>, notices: &[Notice]) -> Result<Carried> {
+        let last = self.record.bases.last.as_ref().or(head.map(|head| &head.tree));
+        let mut carried = last
+            .map(|last| assemble::carry(&self.reader(), self.root, last, notices))
+            .unwrap_or_default();
+        let mut complete = self.complete(carried.iter().map(|(_, child)| child))?.into_iter();
+        carried.retain(|_| complete.next() == Some(true));
+        Ok(carried)
     }
 
-    /// Stores the directories and symlinks, side by side since a walk reads them ahead of the files.
-    fn put_directories(&self, directories: &[Option<Directory>]) -> Result<Cid> {
-        let (mut builder, mut nodes) =
-            (Builder::new(self.hash), vec![None::<crate::tree::Child>; directories.len()]);
-        builder.spread = Some(|count, work| (0..count).into_par_iter().for_each(work));
-        for (place, directory) in directories.iter().enumerate().rev() {
-            let Some(Directory { path, mode, entries }) = directory else { continue };
-            let entries: Vec<_> = (entries.iter())
-                .filter_map(|(name, item)| match item {
-                    Item::File(file) => Some((name.as_bytes(), file.node.clone()?)),
-                    Item::Directory(place) => Some((name.as_bytes(), nodes[*place].take()?)),
-                    Item::Symlink(target) => Some((name.as_bytes(), builder.symlink(target, None))),
-                })
-                .collect();
-            let collision = |name| {
-                Error::Collision(
-                    self.options.directory.join(path).join(&*String::from_utf8_lossy(name)),
-                )
-            };
-            nodes[place] = Some(
-                builder
-                    .directory(&entries, Meta { mode: Some(*mode), mtime: None })
-                    .map_err(collision)?,
-            );
-            if place == 0 || builder.blocks.len() >= 256 {
-                self.put_new(std::mem::take(&mut builder.blocks))?;
-            }
+    /// For each of `roots`, whether its whole closure is stored. The commit checks an inline one.
+    fn complete<'r>(&self, roots: impl Iterator<Item = &'r Child>) -> Result<Vec<bool>> {
+        let roots: Vec<_> = roots.map(|child| child.node.clone()).collect();
+        if roots.is_empty() {
+            return Ok(Vec::new());
         }
-        Ok(nodes[0].take().and_then(|root| root.node.link().to_cid()).expect("a scan has its root"))
+        let config = self.options.config.clone();
+        let machine = Machine::new(config.limits, |port| async move {
+            let mut dag = Dag::open(&port, &config).await?;
+            let nodes: Vec<_> =
+                roots.iter().map(|root| dag.graph.node_of(root.link()).ok()).collect();
+            let roots: Vec<_> = nodes.iter().flatten().copied().collect();
+            let gaps: Vec<_> = Closure::default().walk(&mut dag, &roots).await?.nodes().collect();
+            let broken = Closure::above(&mut dag, &roots, &gaps).await?;
+            Ok(nodes.into_iter().map(|node| node.is_none_or(|it| !broken.contains(it))).collect())
+        });
+        Ok(blocking::local(machine, self.store)?)
     }
 
     /// Most directories are as they were, and a bucket would store each again.
@@ -243,87 +338,60 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
         Ok(())
     }
 
-    /// Moves the name from `head` to `revision`, unless it holds that tree already.
-    fn commit(
-        &self,
-        head: Option<Head>,
-        revision: Revision,
-        cache: Option<&Cache>,
-    ) -> Result<Change> {
-        let Snapshot { name, force, config, .. } = self.options;
-        let (old, tree) = (head.map(|head| head.target), revision.root);
-        let unchanged = head.filter(|head| head.tree == tree);
-        if let Some(cache) = cache {
-            let bases = cache.bases();
-            let base = bases.names.get(name).copied();
-            let seen = head.filter(|head| [base, bases.last].contains(&Some(head.tree)));
-            if head.is_some() && seen.is_none() && unchanged.is_none() && !force {
-                return Err(
-                    base.map_or(Error::Unrelated(name.clone()), |_| Error::Moved(name.clone()))
-                );
+    /// Moves the name from `head` to a revision of `tree`, unless it holds that tree already.
+    fn commit(&mut self, head: Option<Head>, tree: Cid) -> Result<Change> {
+        let Snapshot { name, force, message, time, config, .. } = self.options;
+        let top = Ref::from(&tree);
+        if let Some(cache) = &self.cache
+            && head.as_ref().is_none_or(|head| head.tree != top)
+        {
+            let Bases { last, names, offered } = &mut self.record.bases;
+            if let Some(Head { tree, .. }) = &head {
+                let base = names.get(name.as_str());
+                match [base, last.as_ref(), offered.as_ref()].contains(&Some(tree)) {
+                    true => _ = names.insert(name.as_str().into(), tree.clone()),
+                    false if *force => {}
+                    false if base.is_some() => return Err(Error::Moved(name.clone())),
+                    false => return Err(Error::Unrelated(name.clone())),
+                }
             }
             // Whichever side of the bind a crash falls on, the next snapshot is then accepted.
-            _ = cache.update_bases(|bases| {
-                bases.names.extend(seen.map(|head| (name.clone(), head.tree)));
-                bases.last = Some(tree);
-            });
+            *offered = Some(top);
+            _ = cache.set_record(&self.record, false);
         }
-
-        // Every block of the tree was put or checked just now, but a bind vouches for history too.
-        let check = |old| match self.is_marked(old)? {
-            true => Ok(()),
-            false => Ok(blocking::local(require(old, config.clone()), self.store)?),
-        };
-        let history = old.map_or(Ok(()), check);
-        let put = |revision: Revision| {
-            let block = revision.to_block(self.hash);
-            self.store.put(std::slice::from_ref(&block)).map(|()| *block.cid())
-        };
-        let (new, status) = match head {
-            None => (put(revision)?, Status::Created),
-            Some(head) if head.tree == tree => {
-                history.map(|()| (head.target, Status::Unchanged))?
-            }
-            Some(head) if head.tree != head.target => {
-                history?;
-                (put(Revision { prev: old, ..revision })?, Status::FastForward)
-            }
-            // A bare tree becomes the first revision, unless it is broken and so can only be replaced.
-            Some(head) => {
-                let prev = match history {
-                    Err(Error::Dag(crate::Error::Incomplete { .. } | crate::Error::Damaged(_))) => {
-                        None
-                    }
-                    history => {
-                        Some(history.and_then(|()| Ok(put(Revision::new(head.tree, None))?))?)
-                    }
-                };
-                (put(Revision { prev, ..revision })?, Status::Forced)
-            }
-        };
-        match self.store.bind(&[Swap { name: name.clone(), old, new: Some(new) }])?[..] {
-            [Swapped::Done] => Ok(Change { name: name.clone(), old, new: Some(new), status }),
-            _ => Err(Error::Moved(name.clone())),
-        }
+        let details = Commit { msg: message.clone(), time: time.or(Some(self.began.as_secs())) };
+        let base = head.map(|head| head.target);
+        let commit = job::commit_on(name.clone(), base, tree, Vec::new(), details, config.clone());
+        let change = blocking::local(commit, self.store)?;
+        if change.status.is_ok() { Ok(change) } else { Err(Error::Moved(name.clone())) }
     }
-}
 
-/// For each of `roots`, whether its whole closure is stored.
-fn complete(roots: Vec<Cid>, config: Config) -> Machine<Vec<bool>> {
-    Machine::new(config.limits, |port| async move {
-        let mut dag = Dag::open(&port, &config).await?;
-        let roots = dag.graph.nodes(&roots)?;
-        let gaps: Vec<_> = Closure::default().walk(&mut dag, &roots).await?.nodes().collect();
-        let broken = Closure::above(&mut dag, &roots, &gaps).await?;
-        Ok(roots.into_iter().map(|root| !broken.contains(root)).collect())
-    })
-}
+    fn remember(
+        &self,
+        tree: Ref,
+        revision: Option<Cid>,
+        filled: Vec<RawPath>,
+    ) -> Result<(), Notice> {
+        let Some(cache) = &self.cache else { return Ok(()) };
+        let Snapshot { name, times, exclude, .. } = self.options;
+        let mut record = Record {
+            revision: revision.as_ref().map(Ref::from),
+            times: *times,
+            exclude: exclude.to_lines(),
+            update: None,
+            unflushed: None,
+            ..self.record.clone()
+        };
+        record.bases.names.insert(name.as_str().into(), tree.clone());
+        (record.bases.last, record.bases.offered) = (Some(tree), None);
+        cache.set_record(&record, false)?;
 
-/// Fails, naming what is missing, unless the whole closure of `root` is stored.
-fn require(root: Cid, config: Config) -> Machine<()> {
-    Machine::new(config.limits, |port| async move {
-        let mut dag = Dag::open(&port, &config).await?;
-        let root = dag.graph.node(&root)?;
-        Closure::default().require(&mut dag, &[root]).await.map(drop)
-    })
+        let bequest = if record.restored { Bases::default() } else { record.bases };
+        // A filesystem's clock lags by up to a tick.
+        let since = match bequest == self.place.bequest {
+            true => self.place.since,
+            false => self.began.saturating_sub(Duration::from_millis(16)),
+        };
+        cache.set_place(Place { filled, bequest, since, ..Place::default() })
+    }
 }

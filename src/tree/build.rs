@@ -86,7 +86,6 @@ impl Builder {
     }
 
     /// Appends `count` copies of a raw leaf, in time that grows with the logarithm of the count.
-    #[allow(dead_code)]
     pub(crate) fn leaves(&mut self, spine: &mut Spine, leaf: Block, mut count: u64) {
         let size = leaf.data().len() as u64;
         let (mut part, mut height) = ((self.keep(leaf, 0), size), 0);

@@ -101,12 +101,6 @@ impl Place {
     }
 }
 
-impl Named {
-    pub(crate) fn is_safe(&self) -> bool {
-        is_safe(&self.name)
-    }
-}
-
 /// Whether `name` is one component of a path, as `..` and `a/b` are not.
 pub(crate) fn is_safe(name: &[u8]) -> bool {
     !matches!(name, b"" | b"." | b"..") && !name.iter().any(|byte| matches!(byte, b'/' | 0))

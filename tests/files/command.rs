@@ -1,16 +1,6 @@
 //! What `snapshot`, `restore` and `ls` print, and how they end.
 
-use std::os::unix::process::CommandExt;
-use std::process::Output;
-
-use crate::support::{DAGSYNC, Scene, stdout};
-
-#[track_caller]
-fn failure(output: Output, status: i32) -> String {
-    let stderr = String::from_utf8(output.stderr).unwrap();
-    assert_eq!(output.status.code(), Some(status), "{stderr}");
-    stderr
-}
+use crate::support::{Scene, failure, noise, odd_names, stdout};
 
 #[test]
 fn ls_shows_modes_sizes_and_inert_names() {
@@ -89,32 +79,18 @@ fn a_pull_that_moves_the_name_makes_the_next_snapshot_exit_3() {
 }
 
 #[test]
-fn an_ordinary_user_is_stopped_by_what_they_cannot_read_and_not_by_modes_they_restore() {
+fn an_ordinary_user_is_not_stopped_by_modes_they_restore() {
     let scene = Scene::new();
-    // Root can read anything, so it acts as another user, who needs a way to the program.
-    std::fs::copy(DAGSYNC, scene.at("dagsync")).unwrap();
-    scene.chmod("", 0o777);
-    let run = |args: &str| {
-        let mut command = scene.command("sh");
-        if rustix::process::geteuid().is_root() {
-            command.uid(65534).gid(65534);
-        }
-        command.args(["-c", &format!("umask 077; ./dagsync {args}")]).output().unwrap()
-    };
-
+    let run = |args: &str| scene.unprivileged(args);
     scene.write("src/sub/secret", "content");
-    for path in ["src/sub/secret", "src/sub"] {
-        scene.chmod(path, 0);
-        let message = failure(run("snapshot src --name main"), 1);
-        assert!(
-            message.contains(&format!("cannot read \"{path}\": Permission denied")),
-            "{message}"
-        );
-        scene.chmod(path, 0o555);
-    }
-    assert_eq!(stdout(run("refs")), "");
+    ["src/sub/secret", "src/sub"].into_iter().for_each(|path| scene.chmod(path, 0o555));
     stdout(run("snapshot src --name main"));
     stdout(run("restore main out"));
+    scene
+        .sh("chmod u+w src/sub; echo more > src/sub/new; chmod 644 src/sub/new; chmod u-w src/sub");
+    stdout(run("snapshot src --name main"));
+    stdout(run("restore main out"));
+    scene.assert_same("src", "out");
     assert_eq!(["out", "out/sub", "out/sub/secret"].map(|p| scene.mode(p)), [0o755, 0o555, 0o555]);
 
     // Under root, this directory is somebody else's, and so keeps its mode.
@@ -123,4 +99,110 @@ fn an_ordinary_user_is_stopped_by_what_they_cannot_read_and_not_by_modes_they_re
     stdout(run("restore main volume"));
     assert_eq!(scene.read("volume/sub/secret"), b"content");
     ["src/sub", "out/sub", "volume/sub"].into_iter().for_each(|path| scene.chmod(path, 0o755));
+}
+
+#[test]
+fn what_cannot_be_read_is_listed_and_keeps_its_last_version() {
+    let scene = Scene::new();
+    for path in ["fine", "file", "dir/inner", "ruled/private"] {
+        scene.write(&format!("src/{path}"), "old");
+    }
+    scene.write("src/ruled/.dagsyncignore", "private");
+    stdout(scene.unprivileged("snapshot src --name night/1"));
+    for path in ["fine", "file", "dir/inner", "never"] {
+        scene.write(&format!("src/{path}"), "new");
+    }
+    scene.sh("chmod 0 src/file src/dir src/never src/ruled/.dagsyncignore");
+
+    for night in ["night/2", "night/3"] {
+        let message = failure(scene.unprivileged(&format!("-q snapshot src --name {night}")), 3);
+        for path in ["file", "dir", "never", "ruled"] {
+            assert!(message.contains(&format!("cannot read \"src/{path}\": ")), "{message}");
+        }
+        let cat = |path| stdout(scene.unprivileged(&format!("cat {night} --path {path}")));
+        assert_eq!(["fine", "file", "dir/inner"].map(cat), ["new", "old", "old"]);
+        let all = stdout(scene.unprivileged(&format!("ls -r {night}")));
+        assert!(!all.contains("never") && !all.contains("private"), "{all}");
+    }
+    scene.sh("chmod -R u+rwX,go+rX src");
+    stdout(scene.unprivileged("snapshot src --name night/3"));
+    assert_eq!(stdout(scene.unprivileged("cat night/3 --path file")), "new");
+}
+
+#[test]
+fn a_whole_tree_is_listed_and_one_file_is_written_out() {
+    let scene = Scene::new();
+    let large = noise(1, 3_000_000);
+    scene.write("src/a/large", &large);
+    scene.write("src/b", "text\n");
+    odd_names(&scene);
+    scene.dagsync("snapshot src --name main");
+    let all = scene.dagsync("ls -r main");
+    let paths: Vec<_> = all.lines().map(|line| line.rsplit('\t').next().unwrap()).collect();
+    assert_eq!(paths, ["a/", "a/large", "b", r"caf\xe9", r"\xff\xfe/", r"\xff\xfe/caf\xe9"]);
+    assert!(scene.try_dagsync("cat main --path a/large").stdout == large);
+    assert_eq!(scene.json("cat main --path b")["text"], "text\n");
+    assert!(failure(scene.try_dagsync("cat main --path a"), 1).contains("\"/a\" is a directory"));
+    assert!(failure(scene.try_dagsync("cat main --path c"), 1).contains("/c was not found"));
+}
+
+#[test]
+fn verify_and_restore_name_the_paths_of_a_bad_block() {
+    let scene = Scene::new();
+    let (lost, former) = (noise(1, 9000), noise(2, 9000));
+    for (path, content) in
+        [("a", &lost), ("sub/twin", &lost), ("was", &former), ("z", &noise(3, 9))]
+    {
+        scene.write(&format!("src/{path}"), content);
+    }
+    scene.dagsync("snapshot src --name main");
+    scene.write("src/was", "replaced");
+    scene.dagsync("snapshot src --name main");
+    scene.dagsync("push good");
+    for file in scene.sh("find .dagsync -type f -name '*.car*'").lines() {
+        let mut bytes = scene.read(file);
+        for payload in [&lost, &former] {
+            bytes.windows(64).position(|it| *it == payload[..64]).inspect(|&at| bytes[at] ^= 1);
+        }
+        std::fs::write(scene.at(file), bytes).unwrap();
+    }
+
+    let message = failure(scene.try_dagsync("restore main out"), 1);
+    assert!(
+        message.contains(r#"affects "/a", "/sub/twin""#) && !scene.at("out").exists(),
+        "{message}"
+    );
+    let message = failure(scene.try_dagsync("restore main out --keep-going"), 1);
+    assert!(message.contains("out/a: ") && message.contains("out/sub/twin: "), "{message}");
+    assert_eq!(scene.sh("cd out; find . | sort | xargs"), ". ./sub ./was ./z\n");
+    assert_eq!(scene.dagsync("status out"), "D\ta\nD\tsub/twin\n");
+    assert!(failure(scene.try_dagsync("snapshot out --name copy"), 3).contains("has not finished"));
+
+    let report = String::from_utf8(scene.try_dagsync("verify").stdout).unwrap();
+    assert!(
+        report.ends_with("path\tmain\t/a\npath\tmain\t/sub/twin\npath\tmain~1\t/was\n"),
+        "{report}"
+    );
+    scene.dagsync("pull good --repair");
+    assert_eq!(scene.json("restore main out")["files"], 2);
+    scene.assert_same("src", "out");
+}
+
+#[test]
+fn an_update_says_what_it_kept_and_what_collides() {
+    let scene = Scene::new();
+    scene.sh("echo 1 > src/a; echo 1 > src/b; echo 1 > src/c");
+    scene.dagsync("snapshot src --name main");
+    scene.dagsync("restore main out");
+    scene.sh("echo 2 > src/a; rm src/c; echo mine > out/b; mkdir out/new");
+    scene.dagsync("snapshot src --name main");
+    assert_eq!(scene.dagsync("restore main out --dry-run"), "M\ta\nD\tc\n");
+    assert_eq!(
+        scene.dagsync("restore main out"),
+        "restored 1 file (2 B), and removed 1 file\nkept 2 local changes:\nM\tb\nA\tnew/\n"
+    );
+    scene.write("src/b", "theirs");
+    scene.dagsync("snapshot src --name main");
+    assert!(failure(scene.try_dagsync("restore main out"), 3).starts_with("collides: out/b\n"));
+    assert_eq!(scene.json("status out")["differences"][0]["path"], "b");
 }

@@ -134,3 +134,27 @@ fn we_restore_kubos_modes_and_times() {
         assert_eq!(fs::metadata(scene.at("out").join(path)).unwrap().modified().unwrap(), time);
     }
 }
+
+#[test]
+#[ignore = "needs ipfs"]
+fn kubo_keeps_names_that_are_not_utf8_as_their_bytes_too() {
+    let scene = Scene::in_memory();
+    crate::support::odd_names(&scene);
+    let kubo = Kubo::new(&scene);
+    let tree = kubo.take_ours();
+    kubo.run(&format!("get {tree} -o out"));
+    scene.assert_same("src", "out");
+    assert_eq!(kubo.run("add -r -Q --only-hash --cid-version 1 src"), tree);
+}
+
+#[test]
+#[ignore = "needs ipfs"]
+fn a_tree_in_kubos_layout_is_compared_and_updated_by_content() {
+    let scene = Scene::in_memory();
+    assortment(&scene);
+    Kubo::new(&scene).give_theirs("--cid-version 0");
+    assert_eq!(scene.dagsync("status out"), "");
+    scene.write("src/a/medium", "edited");
+    scene.dagsync("snapshot src --name main");
+    assert_eq!(scene.dagsync("restore main out --dry-run"), "M\ta/medium\n");
+}

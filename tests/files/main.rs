@@ -4,6 +4,8 @@
 mod common;
 
 mod command;
+mod exclude;
+mod kills;
 mod kubo;
 mod nightly;
 mod repeat;
@@ -11,3 +13,4 @@ mod round_trip;
 mod support;
 mod transfer;
 mod untrusted;
+mod update;

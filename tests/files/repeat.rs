@@ -89,7 +89,7 @@ fn a_snapshot_does_not_vouch_for_a_broken_history() {
     scene.store.discard(&[HashFn::default().hash(b"old")]).unwrap();
     scene.write("src/file", "new");
     let error = scene.try_snapshot("src", "main").unwrap_err();
-    assert!(matches!(error, Error::Dag(dagsync::Error::Incomplete { .. })), "{error}");
+    assert!(matches!(error, Error::Dag(dagsync::Error::DamagedHistory { .. })), "{error}");
     assert_eq!(scene.store.target(&name("main")), first.change.new);
 }
 
@@ -109,11 +109,11 @@ fn a_damaged_cache_is_ignored() {
     assortment(&scene);
     settle();
     let first = scene.snapshot();
-    let folder = fs::read_dir(scene.at("cache")).unwrap().next().unwrap().unwrap().path();
-    let mut bytes = fs::read(folder.join("files")).unwrap();
-    bytes[70] ^= 1;
-    fs::write(folder.join("files"), bytes).unwrap();
-    fs::write(folder.join("bases"), "").unwrap();
+    for file in scene.sh("find cache -type f -size +0").lines() {
+        let mut bytes = scene.read(file);
+        bytes[40] ^= 1;
+        fs::write(scene.at(file), bytes).unwrap();
+    }
     let second = scene.snapshot();
     assert_eq!((second.change.status, second.read), (Status::Unchanged, first.total));
 }
@@ -220,4 +220,139 @@ fn a_bare_tree_that_has_lost_a_block_can_be_replaced() {
     assert_eq!(scene.try_snapshot("out", "bare").unwrap().change.status, Status::Forced);
     let log = job::log(name("bare").into(), 9, Config::default());
     assert_eq!(blocking::local(log, &scene.store).unwrap().len(), 1);
+}
+
+#[test]
+fn a_write_through_a_mapping_that_was_already_dirty_is_seen() {
+    // Few files are flushed one by one, many with their filesystem, and those in memory never.
+    for (scene, others) in [(Scene::new(), 0), (Scene::new(), 100), (Scene::in_memory(), 0)] {
+        (0..others).for_each(|i| scene.write(&format!("src/{i}"), ""));
+        scene.write("src/db", [0; 4096]);
+        let file = File::options().read(true).write(true).open(scene.at("src/db")).unwrap();
+        // SAFETY: nothing else writes to the file, or cuts it short.
+        let mut page = unsafe { memmap2::MmapMut::map_mut(&file) }.unwrap();
+        page[0] = 1;
+        settle();
+        let first = scene.snapshot();
+        page[0] = 2;
+        assert_ne!(scene.snapshot().tree, first.tree);
+    }
+}
+
+#[test]
+fn reread_trusts_nothing() {
+    let scene = Scene::new();
+    assortment(&scene);
+    settle();
+    scene.dagsync("snapshot src --name main");
+    assert_eq!(scene.json("snapshot src --name main")["read_files"], 0);
+    assert_eq!(scene.json("snapshot src --name main --reread")["read_files"], 6);
+}
+
+#[test]
+fn a_source_that_looks_unmounted_is_refused_under_any_name() {
+    for bare in ["mkdir src", "mkdir -p src/lost+found", "mkdir -p src/inner/mount"] {
+        let scene = Scene::new();
+        scene.write("src/file", "only copy");
+        scene.snapshot();
+        scene.sh(&format!("mv src unmounted; {bare}"));
+        let mut options = scene.options("src", "tonight");
+        options.force = true;
+        for _ in 0..2 {
+            assert!(matches!(files::snapshot(&scene.store, &options), Err(Error::Emptied(_))));
+        }
+        assert_eq!(scene.store.target(&name("tonight")), None);
+        options.allow_empty = true;
+        files::snapshot(&scene.store, &options).unwrap();
+        scene.try_snapshot("src", "tomorrow").unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_bare_mount_point_below_the_top_is_refused() {
+    let scene = Scene::new();
+    scene.sh("mkdir src/disk src/plain; touch src/file src/plain/file");
+    let mounted = format!(
+        "mount -t tmpfs none src/disk; touch src/disk/file; '{}' snapshot src --name main",
+        crate::support::DAGSYNC
+    );
+    crate::support::stdout(
+        scene.command("unshare").args(["-m", "sh", "-ec", &mounted]).output().unwrap(),
+    );
+    scene.sh("rm src/plain/file");
+    let message = crate::support::failure(scene.try_dagsync("snapshot src --name main"), 1);
+    assert!(message.contains("\"src/disk\" had content"), "{message}");
+}
+
+#[test]
+fn a_directory_is_known_wherever_it_is_moved() {
+    let scene = Scene::new();
+    scene.write("src/file", "first");
+    settle();
+    scene.snapshot();
+    scene.sh("mv src moved; echo new > moved/new");
+    assert_eq!(scene.status("moved"), "A new");
+    let done = scene.try_snapshot("moved", "main").unwrap();
+    assert_eq!(done.change.status, Status::FastForward);
+    assert!(done.read.files <= 1);
+}
+
+#[test]
+fn a_stale_directory_or_copy_does_not_pass_for_the_one_whose_place_it_takes() {
+    for put_aside in ["mv out stale", "cp -a out stale"] {
+        let scene = Scene::new();
+        scene.write("src/file", "first");
+        scene.snapshot();
+        scene.update("out", |_| {}).unwrap();
+        scene.sh(&format!("touch out/mine src/theirs; {put_aside}"));
+        scene.snapshot();
+        scene.update("out", |_| {}).unwrap();
+        scene.sh("rm -r out; mv stale out");
+        let refused = scene.try_snapshot("out", "main");
+        assert!(matches!(refused, Err(Error::Moved(_) | Error::Unrelated(_))), "{refused:?}");
+    }
+}
+
+#[test]
+fn output_that_is_built_afresh_follows_the_last_but_an_old_copy_does_not() {
+    let scene = Scene::new();
+    for build in 0..3 {
+        scene.sh(&format!("rm -r src; mkdir src; echo {build} > src/page"));
+        scene.snapshot();
+    }
+    scene.sh("cp -a src old; touch src/new");
+    settle();
+    scene.snapshot();
+    scene.sh("rm -r src; mv old src");
+    assert!(matches!(scene.try_snapshot("src", "main"), Err(Error::Unrelated(_))));
+}
+
+#[test]
+fn status_lists_each_edit_and_stores_nothing() {
+    let scene = Scene::new();
+    assortment(&scene);
+    settle();
+    scene.snapshot();
+    assert_eq!(scene.status("src"), "");
+    scene.sh(
+        "cd src; echo more >> a/large; chmod 600 a/medium; rm -r a/b zeros; rmdir hollow; touch empty
+        mkdir zeros fresh; echo x > zeros/x; ln -sfn elsewhere link; chmod 700 a",
+    );
+    settle();
+    let before = scene.store.keys().unwrap().unwrap().len();
+    for _ in 0..2 {
+        assert_eq!(
+            scene.status("src"),
+            "M a/, D a/b/c/deep, M a/large, M a/medium, A fresh/, D hollow/, M link, D zeros, A zeros/x"
+        );
+    }
+    assert_eq!(scene.store.keys().unwrap().unwrap().len(), before);
+
+    // What status has hashed is not stored for all that.
+    assert_eq!(scene.snapshot().read.files, 3);
+    assert_eq!(scene.status("src"), "");
+    scene.mkdir("stranger");
+    let options = files::Status::new(scene.at("stranger"), scene.at("cache"));
+    assert!(matches!(files::status(&scene.store, &options), Err(Error::Unknown(_))));
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::ops::ControlFlow;
 use std::os::unix::fs::MetadataExt;
 
-use dagsync::files::{self, EntryKind, Error, Exclude, Notice, Restore};
+use dagsync::files::{self, EntryKind, Error, Notice, Restore};
 use dagsync::{Config, HashFn, MemoryStore, Store, blocking, job};
 
 use crate::common::name;
@@ -169,27 +169,6 @@ fn long_runs_of_zeros_come_back_as_holes() {
 }
 
 #[test]
-fn excludes_read_as_gitignore_lines() {
-    let scene = Scene::new();
-    for path in
-        "a.o top build/x sub/b.o sub/top sub/build sub/doc/x.md doc/x.md doc/in/y.md".split(' ')
-    {
-        scene.write(&format!("src/{path}"), "");
-    }
-    let mut options = scene.options("src", "main");
-    options.exclude = Exclude::new(["*.o", "/top", "build/", "doc/*.md", ""]).unwrap();
-    files::snapshot(&scene.store, &options).unwrap();
-    assert_eq!(listed(&scene, "/"), ["doc", "sub"]);
-    assert_eq!(listed(&scene, "/sub"), ["build", "doc", "top"]);
-    assert_eq!(listed(&scene, "/sub/doc"), ["x.md"]);
-    assert_eq!(listed(&scene, "/doc"), ["in"]);
-    assert_eq!(listed(&scene, "/doc/in"), ["y.md"]);
-    assert!(
-        Exclude::new(["a["]).unwrap_err().to_string().starts_with("\"a[\" is not a valid glob")
-    );
-}
-
-#[test]
 fn sockets_and_pipes_are_skipped_with_a_notice() {
     let scene = Scene::new();
     let _socket = std::os::unix::net::UnixListener::bind(scene.at("src/socket")).unwrap();
@@ -201,22 +180,87 @@ fn sockets_and_pipes_are_skipped_with_a_notice() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn a_name_that_is_not_utf8_fails_the_snapshot_unless_it_is_excluded() {
-    use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+fn a_name_that_is_not_utf8_comes_back_as_its_bytes() {
     let scene = Scene::new();
-    fs::write(scene.at("src").join(OsStr::from_bytes(b"caf\xe9\x1b.bak")), "").unwrap();
-    let error = scene.try_snapshot("src", "main").unwrap_err().to_string();
-    assert!(error.ends_with(r#"src/caf\xe9\u{1b}.bak" is not UTF-8"#), "{error}");
-    assert_eq!(scene.store.target(&name("main")), None);
+    let odd = crate::support::odd_names(&scene);
+    scene.snapshot();
+    scene.restore(name("main"), "/", "out").unwrap();
+    scene.assert_same("src", "out");
+    let entries = files::list(&scene.store, &name("main").into(), None).unwrap();
+    assert_eq!(entries.into_iter().map(|entry| entry.name).collect::<Vec<_>>(), odd);
+}
 
+#[test]
+fn a_hole_is_not_read_and_gives_the_tree_that_written_zeros_give() {
+    use std::os::unix::fs::FileExt;
+    let mut rng = fastrand::Rng::with_seed(1);
+    // The last has enough chunks for several nodes that hold nothing else.
+    for size in [3 << 20, 20 << 20, 50 << 20, 1200 << 20] {
+        let scene = Scene::new();
+        let file = fs::File::create(scene.at("src/image")).unwrap();
+        let size = size + rng.u64(..1 << 20);
+        file.set_len(size).unwrap();
+        for seed in 0..2 {
+            file.write_all_at(&noise(seed, rng.usize(..400_000)), rng.u64(..size / 4)).unwrap();
+        }
+        let sparse = scene.snapshot();
+        assert!(sparse.read.bytes < 6 << 20, "{:?}", sparse.read);
+        // Now no hole is as long as a chunk.
+        for offset in (0..size).step_by(400 << 10) {
+            let mut byte = [0];
+            fs::File::open(scene.at("src/image")).unwrap().read_at(&mut byte, offset).unwrap();
+            file.write_all_at(&byte, offset).unwrap();
+        }
+        let dense = scene.snapshot();
+        assert_eq!((dense.tree, dense.total), (sparse.tree, sparse.total));
+        assert!(dense.read.bytes >= size);
+    }
+}
+
+#[test]
+fn a_terabyte_of_holes_is_stored_restored_and_compared_in_a_few_reads() {
+    let scene = Scene::new();
+    scene.write("src/image", "x");
+    let image = fs::File::options().write(true).open(scene.at("src/image")).unwrap();
+    image.set_len(1 << 40).unwrap();
+    let done = scene.snapshot();
+    assert!(done.read.bytes < 4 << 20 && done.total.bytes == 1 << 40);
+    assert_eq!(scene.restore(name("main"), "/", "out").unwrap().written.bytes, 1 << 40);
+    image.set_len(1 << 39).unwrap();
+    scene.snapshot();
+    scene.restore(name("main"), "/", "out").unwrap();
+    assert_eq!(fs::metadata(scene.at("out/image")).unwrap().len(), 1 << 39);
+}
+
+#[test]
+fn times_are_kept_only_if_asked_for() {
+    let scene = Scene::new();
+    assortment(&scene);
+    let touch = "find src -exec touch -h -d @1000000000.5 {} +";
+    stdout(scene.command("sh").args(["-c", touch]).output().unwrap());
+    crate::support::settle();
+    let plain = scene.snapshot().tree;
     let mut options = scene.options("src", "main");
-    options.exclude = Exclude::new(["*.bak"]).unwrap();
+    options.times = true;
+    assert_ne!(files::snapshot(&scene.store, &options).unwrap().tree, plain);
+    scene.restore(name("main"), "/", "out").unwrap();
+    let times =
+        || stdout(scene.command("find").args(["out", "-printf", "%T@\n"]).output().unwrap());
+    assert!(times().lines().all(|time| time.starts_with("1000000000.5")), "{}", times());
+
+    let touch = "echo new > src/a/b/new; find src -exec touch -h -d @1200000000 {} +";
+    stdout(scene.command("sh").args(["-c", touch]).output().unwrap());
     files::snapshot(&scene.store, &options).unwrap();
+    scene.restore(name("main"), "/", "out").unwrap();
+    assert!(times().lines().all(|time| time.starts_with("1200000000.0")), "{}", times());
+    assert_eq!(scene.status("out"), "");
+    fs::remove_file(scene.at("src/a/b/new")).unwrap();
+    assert_eq!(scene.snapshot().tree, plain);
 }
 
 /// Snapshots `src`, and runs `meddle` after the scan but before the files in `src/z` are read.
 fn snapshot_while(scene: &Scene, meddle: impl FnOnce()) -> Result<files::Snapshotted, Error> {
-    fs::File::create(scene.at("src/first")).unwrap().set_len(64 << 20).unwrap();
+    scene.write("src/first", vec![0; 64 << 20]);
     let mut meddle = Some(meddle);
     files::snapshot_with(&scene.store, &scene.options("src", "main"), |_| {
         if let Some(meddle) = meddle.take() {
@@ -264,14 +308,16 @@ fn a_file_that_is_written_while_it_is_read_gets_a_notice() {
 }
 
 #[test]
-fn a_pipe_that_replaces_a_file_fails_the_snapshot_and_does_not_hang_it() {
+fn a_pipe_that_replaces_a_file_is_reported_and_does_not_hang_the_snapshot() {
     let scene = Scene::new();
     scene.write("src/z/file", "");
     let done = snapshot_while(&scene, || {
         fs::remove_file(scene.at("src/z/file")).unwrap();
         stdout(scene.command("mkfifo").arg("src/z/file").output().unwrap());
     });
-    assert!(matches!(done, Err(Error::Read(path, _)) if path.ends_with("z/file")));
+    assert!(
+        matches!(&done.unwrap().notices[..], [Notice::Unreadable(path, _)] if path.ends_with("z/file"))
+    );
 }
 
 #[test]
@@ -283,25 +329,34 @@ fn a_symlink_that_replaces_a_directory_is_not_followed() {
         fs::remove_dir_all(scene.at("src/z")).unwrap();
         std::os::unix::fs::symlink("../outside", scene.at("src/z")).unwrap();
     });
-    assert!(matches!(done, Err(Error::Read(path, _)) if path.ends_with("z/deeper/file")));
+    assert!(
+        matches!(&done.unwrap().notices[..], [Notice::Unreadable(path, _)] if path.ends_with("z/deeper/file"))
+    );
 }
 
 #[test]
-fn a_path_that_a_restore_could_not_write_fails_the_snapshot() {
+fn the_length_of_a_path_is_no_limit() {
     let scene = Scene::new();
     let dig =
         "cd src; name=$(printf %0200d 0); for i in $(seq 21); do mkdir $name; cd -P $name; done; :";
-    scene.command("sh").args(["-c", dig]).output().unwrap();
-    let error = scene.try_snapshot("src", "main").unwrap_err();
-    assert!(
-        matches!(error, Error::Read(_, cause) if cause.kind() == std::io::ErrorKind::InvalidFilename)
-    );
+    stdout(scene.command("bash").args(["-c", dig]).output().unwrap());
+    let first = scene.snapshot();
+    scene.restore(name("main"), "/", "out").unwrap();
+    assert_eq!(scene.try_snapshot("out", "copy").unwrap().tree, first.tree);
+
+    let edit = "cd src; for i in $(seq 21); do cd -P 0*; done; echo deep > file";
+    stdout(scene.command("bash").args(["-c", edit]).output().unwrap());
+    let second = scene.snapshot();
+    assert_eq!(scene.restore(name("main"), "/", "out").unwrap().written.files, 1);
+    assert_eq!(scene.try_snapshot("out", "copy").unwrap().tree, second.tree);
+    assert!(first.is_ok() && second.is_ok());
 }
 
 #[test]
 fn a_name_that_moves_during_a_snapshot_keeps_its_new_target() {
     let (scene, mut rival) = (Scene::new(), None);
-    let tree = scene.snapshot().tree;
+    scene.snapshot();
+    let tree = scene.store.add(dagsync::Codec::RAW, "rival");
     let done = snapshot_while(&scene, || rival = Some(scene.store.commit(&name("main"), tree)));
     assert!(matches!(done, Err(Error::Moved(_))));
     assert_eq!(scene.store.target(&name("main")), rival);

@@ -1,12 +1,16 @@
 //! A scratch directory with a store, and ways to fill and compare trees.
 
+use std::ffi::OsString;
 use std::fs::{self, Permissions};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::time::Duration;
 
 use dagsync::files::{self, Error, Restore, Restored, Snapshot, Snapshotted};
+use dagsync::job::{Difference, Edit};
 use dagsync::{MemoryStore, Target};
 use rustix::fs::StatVfsMountFlags;
 use tempfile::TempDir;
@@ -23,7 +27,8 @@ pub(crate) struct Scene {
 impl Scene {
     /// Has an empty directory `src`.
     pub(crate) fn new() -> Self {
-        Self::within(TempDir::new().unwrap())
+        // `/tmp` may be in memory, where no file is trusted to be unchanged.
+        Self::within(TempDir::new_in("/var/tmp").unwrap())
     }
 
     /// In memory if there is room, for the tests that would spend their time syncing small files.
@@ -102,6 +107,38 @@ impl Scene {
         files::restore(&self.store, &options)
     }
 
+    /// Makes `directory` hold `main`, with these further options.
+    pub(crate) fn update(&self, directory: &str, set: fn(&mut Restore)) -> Result<Restored, Error> {
+        let mut options = Restore::new(name("main"), self.at(directory));
+        options.cache = Some(self.at("cache"));
+        set(&mut options);
+        files::restore(&self.store, &options)
+    }
+
+    #[track_caller]
+    pub(crate) fn status(&self, directory: &str) -> String {
+        let options = files::Status::new(self.at(directory), self.at("cache"));
+        brief(&files::status(&self.store, &options).unwrap().differences)
+    }
+
+    #[track_caller]
+    pub(crate) fn sh(&self, script: &str) -> String {
+        stdout(self.command("sh").args(["-ec", script]).output().unwrap())
+    }
+
+    /// Runs the command as a user who cannot read everything.
+    pub(crate) fn unprivileged(&self, args: &str) -> Output {
+        // Root acts as another user, who needs a way to the program.
+        if !self.at("dagsync").exists() {
+            self.sh(&format!("cp '{DAGSYNC}' dagsync; chmod 777 ."));
+        }
+        let mut command = self.command("sh");
+        if rustix::process::geteuid().is_root() {
+            command.uid(65534).gid(65534);
+        }
+        command.args(["-c", &format!("umask 077; ./dagsync {args}")]).output().unwrap()
+    }
+
     /// Runs in the scratch directory, so the store is its `.dagsync`.
     pub(crate) fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
         let mut command = Command::new(program);
@@ -136,6 +173,33 @@ pub(crate) fn stdout(output: Output) -> String {
     let [out, err] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
     assert!(output.status.success(), "{}\n{out}\n{err}", output.status);
     out.into_owned()
+}
+
+/// The stderr of a program that must have ended with `status`.
+#[track_caller]
+pub(crate) fn failure(output: Output, status: i32) -> String {
+    let stderr = String::from_utf8(output.stderr).unwrap();
+    assert_eq!(output.status.code(), Some(status), "{stderr}");
+    stderr
+}
+
+/// As in "A new, D old/".
+pub(crate) fn brief(differences: &[Difference]) -> String {
+    let brief = |it: &Difference| {
+        let edit = [(Edit::Added, 'A'), (Edit::Deleted, 'D')].into_iter().find(|e| e.0 == it.edit);
+        let slash = if it.is_directory { "/" } else { "" };
+        format!("{} {}{slash}", edit.map_or('M', |e| e.1), it.path.escape_ascii())
+    };
+    differences.iter().map(brief).collect::<Vec<_>>().join(", ")
+}
+
+/// Gives `src` a file and a directory whose names are not UTF-8, and returns those.
+pub(crate) fn odd_names(scene: &Scene) -> [OsString; 2] {
+    let names = [&b"caf\xe9"[..], b"\xff\xfe"].map(|name| OsString::from_vec(name.into()));
+    fs::write(scene.at("src").join(&names[0]), "latin").unwrap();
+    fs::create_dir(scene.at("src").join(&names[1])).unwrap();
+    fs::write(scene.at("src").join(&names[1]).join(&names[0]), "inner").unwrap();
+    names
 }
 
 pub(crate) fn noise(seed: u64, len: usize) -> Vec<u8> {

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use dagsync::Error as Dag;
+use dagsync::error::Corrupt;
 use dagsync::files::{self, Error, Restore};
 use dagsync::format::unixfs::{Data, Hamt, Kind};
 use dagsync::format::{Link, dag_pb};
@@ -53,7 +55,7 @@ fn a_name_that_is_not_one_component_is_refused() {
     for bad in ["", ".", "..", "../escaped", "a/b", "a/", "nul\0", absolute.to_str().unwrap()] {
         let label = Hamt::STANDARD.label(Hamt::hash(bad.as_bytes()) >> 56);
         let plain = directory(&scene, &[(bad, leaf)]);
-        assert!(matches!(refused(&scene, plain), Error::UnsafeName(_)));
+        assert!(matches!(refused(&scene, plain), Error::Dag(Dag::Corrupt(Corrupt::UnsafeName(_)))));
         refused(&scene, directory(&scene, &[("fine", leaf), ("nested", plain)]));
         refused(&scene, shard(&scene, &[(&(label + bad), leaf)]));
     }
@@ -67,7 +69,10 @@ fn nothing_is_written_through_a_symlink() {
     let inner = directory(&scene, &[("escaped", leaf)]);
     for second in [inner, leaf] {
         let root = directory(&scene, &[("a", link), ("b", leaf), ("a", second)]);
-        assert!(matches!(refused(&scene, root), Error::Duplicate(_)));
+        assert!(matches!(
+            refused(&scene, root),
+            Error::Dag(Dag::Corrupt(Corrupt::RepeatedName(_)))
+        ));
     }
     refused(&scene, directory(&scene, &[("a", link), ("a/escaped", leaf)]));
 }
@@ -114,14 +119,20 @@ fn any_damaged_or_absent_block_fails_the_restore() {
     scene.snapshot();
     scene.mkdir("out");
     let options = Restore::new(name("main"), scene.at("out"));
+    let cause = |error| match error {
+        Error::BadBlock { cause, paths } if !paths.is_empty() => *cause,
+        // The revision itself has no path.
+        Error::Dag(cause) => cause,
+        other => panic!("{other}"),
+    };
     for key in scene.store.keys().unwrap().unwrap() {
         let (damaged, lacking) = (Probe::new(&scene.store), scene.store.fork());
         damaged.damage(&Cid::new_v1(Codec::RAW.code(), key));
         lacking.discard(&[key]).unwrap();
         let error = files::restore(&damaged, &options).unwrap_err();
-        assert!(matches!(error, Error::Dag(dagsync::Error::Damaged(cid)) if *cid.hash() == key));
+        assert!(matches!(cause(error), Dag::Damaged(cid) if *cid.hash() == key));
         let error = files::restore(&lacking, &options).unwrap_err();
-        assert!(matches!(error, Error::Dag(dagsync::Error::NotFound(_))));
+        assert!(matches!(cause(error), Dag::NotFound(_)));
         assert_eq!(fs::read_dir(scene.at("out")).unwrap().count(), 0);
     }
 }
@@ -143,7 +154,8 @@ fn a_file_that_lies_about_its_parts_is_refused() {
         scene.store.add(Codec::DAG_CBOR, &[0xa0][..]),
     ];
     for lie in lies {
-        assert!(matches!(refused(&scene, directory(&scene, &[("f", lie)])), Error::Invalid(..)));
+        let error = refused(&scene, directory(&scene, &[("f", lie)]));
+        assert!(matches!(error, Error::Invalid(..) | Error::Dag(Dag::Corrupt(_))), "{error}");
     }
 }
 
@@ -152,13 +164,13 @@ fn a_few_blocks_that_expand_without_end_are_dealt_with_at_once() {
     let scene = Scene::new();
     let leaf = scene.store.add(Codec::RAW, "");
     let folders = (0..80).fold(leaf, |inner, _| directory(&scene, &[("a", inner), ("b", inner)]));
-    assert!(matches!(refused(&scene, folders), Error::TooManyEntries(_)));
+    assert!(matches!(refused(&scene, folders), Error::Dag(Dag::Limit { .. })));
 
     let labels: Vec<_> = (0..256).map(|slot| Hamt::STANDARD.label(slot)).collect();
     let widen = |inner, _| shard(&scene, &labels.iter().map(|l| (&**l, inner)).collect::<Vec<_>>());
     for bottom in [shard(&scene, &[]), shard(&scene, &[("00name", leaf)])] {
         let shards = (0..7).fold(bottom, widen);
-        assert!(matches!(refused(&scene, shards), Error::Invalid(..)));
+        assert!(matches!(refused(&scene, shards), Error::Dag(Dag::Corrupt(_))));
         assert!(files::list(&scene.store, &shards.into(), None).is_err());
     }
 
@@ -172,7 +184,7 @@ fn a_few_blocks_that_expand_without_end_are_dealt_with_at_once() {
 }
 
 #[test]
-fn a_tree_deeper_than_a_path_can_be_fails_cleanly() {
+fn a_tree_deeper_than_the_limit_fails_cleanly() {
     let scene = Scene::new();
     let deep = (0..20_000)
         .fold(directory(&scene, &[]), |inner, _| directory(&scene, &[("ddddddd", inner)]));

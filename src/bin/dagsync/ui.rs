@@ -1,12 +1,14 @@
 //! Results on stdout, and progress and errors on stderr.
 
+use std::borrow::Borrow;
 use std::fmt::{Display, Write as _};
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::ops::ControlFlow;
 use std::time::Duration;
 
 use dagsync::error::Escaped;
-use dagsync::{Change, Conflict, Progress, Stage, Status};
+use dagsync::job::{Difference, Edit};
+use dagsync::{Change, Cid, Conflict, Progress, Stage, Status};
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 
@@ -137,6 +139,45 @@ pub(crate) fn inert(text: impl Display) -> String {
 /// The bytes that a session has read and written.
 pub(crate) fn wire(progress: &Progress) -> impl Display {
     HumanBytes(progress.read + progress.written)
+}
+
+/// A name or path as text, with each byte that is not UTF-8 spelled as in `\xe9`.
+pub(crate) fn text(bytes: &[u8]) -> String {
+    let chunk =
+        |it: std::str::Utf8Chunk<'_>| format!("{}{}", it.valid(), it.invalid().escape_ascii());
+    bytes.utf8_chunks().map(chunk).collect()
+}
+
+/// The same, made safe for a terminal.
+pub(crate) fn shown(bytes: &[u8]) -> String {
+    Escaped(&text(bytes)).to_string()
+}
+
+/// A difference as `A`, `M` or `D` and its path, which for a directory ends in `/`.
+fn difference(Difference { path, edit, is_directory, .. }: &Difference) -> (&'static str, Vec<u8>) {
+    let letter = match edit {
+        Edit::Added => "A",
+        Edit::Modified => "M",
+        Edit::Deleted => "D",
+    };
+    let path = if path.is_empty() { &b"."[..] } else { path };
+    (letter, [path, if *is_directory { &b"/"[..] } else { b"" }].concat())
+}
+
+pub(crate) fn differences_json(differences: impl IntoIterator<Item: Borrow<Difference>>) -> Value {
+    let entry = |it: &Difference| {
+        let ((edit, path), cid) = (difference(it), |cid: Option<Cid>| cid.map(|it| it.to_string()));
+        json!({ "status": edit, "path": text(&path), "old": cid(it.old), "new": cid(it.new) })
+    };
+    differences.into_iter().map(|it| entry(it.borrow())).collect()
+}
+
+pub(crate) fn write_differences(
+    out: &mut dyn Write,
+    differences: impl IntoIterator<Item: Borrow<Difference>>,
+) -> io::Result<()> {
+    let mut lines = differences.into_iter().map(|it| difference(it.borrow()));
+    lines.try_for_each(|(edit, path)| writeln!(out, "{edit}\t{}", shown(&path)))
 }
 
 /// A JSON list of each item's text.

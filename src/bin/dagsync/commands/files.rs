@@ -1,12 +1,10 @@
-//! `snapshot`, `restore` and `ls`.
+//! `snapshot`, `status` and `restore`.
 
-use std::io::{self, Write};
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 use std::thread;
 
-use dagsync::error::Escaped;
-use dagsync::files::{self, Entry, EntryKind, Exclude, Notice, Tally};
+use dagsync::files::{self, Exclude, Notice, Restored, Tally};
 use dagsync::{HashFn, Name, Path, Target};
 use indicatif::HumanBytes;
 use serde_json::{Value, json};
@@ -29,6 +27,18 @@ pub(crate) struct Snapshot {
     /// Leave out what this matches, as a line of .gitignore would
     #[arg(long, value_name = "GLOB")]
     exclude: Vec<String>,
+    /// Leave out what the lines of this file match
+    #[arg(long, value_name = "FILE")]
+    exclude_from: Vec<PathBuf>,
+    /// Keep when each file and directory was modified
+    #[arg(long)]
+    times: bool,
+    /// Read every file, even one that seems unchanged
+    #[arg(long)]
+    reread: bool,
+    /// Go ahead even if a directory that had content is now empty
+    #[arg(long)]
+    allow_empty: bool,
     /// Go ahead even if the name holds changes that the directory has not seen
     #[arg(long)]
     force: bool,
@@ -38,11 +48,13 @@ impl Snapshot {
     pub(crate) fn run(self, context @ Context { store, ui }: &Context) -> Outcome {
         let mut options = files::Snapshot::new(self.dir, self.name);
         options.exclude = Exclude::new(&self.exclude).map_err(Failure::usage)?;
-        (options.message, options.force) = (self.message, self.force);
-        (options.store_directory, options.cache) = places(store);
-        if options.cache.is_none() {
-            return Err(Failure::new("there is no place for the cache").hint("set $XDG_CACHE_HOME"));
+        for file in &self.exclude_from {
+            let content = std::fs::read(file).doing(format_args!("read {file:?}"))?;
+            options.exclude.add_file(&content).map_err(Failure::usage)?;
         }
+        (options.message, options.times, options.reread) = (self.message, self.times, self.reread);
+        (options.allow_empty, options.force) = (self.allow_empty, self.force);
+        (options.store_directory, options.cache) = (own_directory(store), Some(cache(store)?));
 
         // A mistyped directory leaves no store behind.
         let dir = &options.directory;
@@ -50,12 +62,15 @@ impl Snapshot {
         let store = store.open_or_create(HashFn::default())?;
         start_threads()?;
         let done = match files::snapshot_with(&store, &options, progress(ui)?) {
-            Err(why @ (files::Error::Moved(_) | files::Error::Unrelated(_))) => {
-                return refuse(context, &options.name, &why);
-            }
-            done => done?,
+            Err(why) => return refuse(context, &options, why),
+            Ok(done) => done,
         };
 
+        let unreadable = done.notices.iter().filter_map(|notice| match notice {
+            Notice::Unreadable(path, _) => Some(text(path)),
+            _ => None,
+        });
+        let unreadable: Vec<_> = unreadable.collect();
         let (changes, total, read) = ([done.change], done.total, done.read);
         let notices = report(ui, &done.notices);
         let document = || {
@@ -63,106 +78,197 @@ impl Snapshot {
                 "changes": ui::changes_json(&changes), "tree": done.tree.to_string(),
                 "files": total.files, "bytes": total.bytes,
                 "read_files": read.files, "read_bytes": read.bytes, "notices": notices,
+                "unreadable": unreadable,
             })
         };
         ui.summary(document, |out| {
             ui::write_changes(out, &changes)?;
             writeln!(out, "read {} of {}", amount(read), amount(total))
         })?;
-        Ok(Exit::Done)
+        if !unreadable.is_empty() && !ui.json {
+            ui.notice(format_args!(
+                "{} could not be read, so the snapshot has what was last stored there, or nothing",
+                ui::count(unreadable.len() as u64, "path")
+            ));
+        }
+        Ok(if unreadable.is_empty() { Exit::Done } else { Exit::Refused })
     }
 }
 
-fn refuse(context: &Context, name: &Name, why: &files::Error) -> Outcome {
-    let message = format!(
-        "{why}, so this snapshot could undo somebody's edits; \
-         get them with `{} restore {} NEW_DIR`, or go ahead with --force",
-        context.program(),
-        quoted(name)
-    );
-    let change = json!({ "name": name.as_str(), "status": "conflict", "conflict": "diverged" });
+/// Explains a snapshot that bound nothing.
+fn refuse(context: &Context, options: &files::Snapshot, why: files::Error) -> Outcome {
+    let (program, name) = (context.program(), quoted(&options.name));
+    let dir = quoted(options.directory.display());
+    let undo = "so this snapshot could undo somebody's edits; get them with";
+    let message = match why {
+        files::Error::Moved(_) => format!(
+            "{why}, {undo} `{program} restore {name} {dir}`, which keeps your unsaved ones, or go ahead with --force"
+        ),
+        files::Error::Unrelated(_) => {
+            format!("{why}, {undo} `{program} restore {name} NEW_DIR`, or go ahead with --force")
+        }
+        files::Error::HalfRestored(_) => {
+            format!("{why}; finish it with `{program} restore TARGET {dir}`")
+        }
+        _ => return Err(why.into()),
+    };
+    let change =
+        json!({ "name": options.name.as_str(), "status": "conflict", "conflict": "diverged" });
     context.ui.error(&message, json!({ "changes": [change], "message": message }));
     Ok(Exit::Refused)
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Status {
+    /// A directory that was snapshotted or restored
+    dir: PathBuf,
+}
+
+impl Status {
+    pub(crate) fn run(self, Context { store, ui }: &Context) -> Outcome {
+        let mut options = files::Status::new(self.dir, cache(store)?);
+        options.store_directory = own_directory(store);
+        start_threads()?;
+        let edits = files::status(&store.open()?, &options)?;
+        let notices = report(ui, &edits.notices);
+        ui.listing(
+            || json!({ "differences": ui::differences_json(&edits.differences), "notices": notices }),
+            |out| ui::write_differences(out, &edits.differences),
+        )?;
+        Ok(Exit::Done)
+    }
 }
 
 #[derive(clap::Args)]
 pub(crate) struct Restore {
     /// A name or a CID
     target: Target,
-    /// Where to write; it must be empty or absent
+    /// Where to write: an empty or absent directory, or one that was snapshotted or restored before
     dir: PathBuf,
     /// Write only this directory or file of the tree
     #[arg(long, value_parser = args::path)]
     path: Option<Path>,
+    /// Put back every file of the tree, even over local edits, and take over an unknown directory
+    #[arg(long)]
+    force: bool,
+    /// List what would change, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Write every file that can be written, list the others, and exit 1
+    #[arg(long)]
+    keep_going: bool,
 }
 
 impl Restore {
-    pub(crate) fn run(self, Context { store, ui }: &Context) -> Outcome {
+    pub(crate) fn run(self, context @ Context { store, ui }: &Context) -> Outcome {
         let mut options = files::Restore::new(self.target, self.dir);
-        (options.path, options.cache) = (self.path, places(store).1);
+        (options.path, options.force) = (self.path, self.force);
+        (options.dry_run, options.keep_going) = (self.dry_run, self.keep_going);
+        (options.store_directory, options.cache) = (own_directory(store), cache(store).ok());
         start_threads()?;
-        let done = files::restore_with(&store.open()?, &options, progress(ui)?)?;
-        let (written, notices) = (done.written, report(ui, &done.notices));
-        let tree = done.tree.map(|cid| cid.to_string());
-        ui.summary(
-            || json!({ "tree": tree, "files": written.files, "bytes": written.bytes, "notices": notices }),
-            |out| writeln!(out, "restored {}", amount(written)),
-        )?;
-        Ok(Exit::Done)
-    }
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Ls {
-    /// A name or a CID
-    target: Target,
-    /// List this directory or file of the tree
-    #[arg(long, value_parser = args::path)]
-    path: Option<Path>,
-}
-
-impl Ls {
-    pub(crate) fn run(self, Context { store, ui }: &Context) -> Outcome {
-        let entries = files::list(&store.open()?, &self.target, self.path.as_ref())?;
-        ui.listing(
-            || json!({ "entries": entries.iter().map(entry_json).collect::<Value>() }),
-            |out| entries.iter().try_for_each(|entry| write_entry(out, entry)),
-        )?;
-        Ok(Exit::Done)
-    }
-}
-
-fn entry_json(Entry { name, kind, mode, mtime, cid, .. }: &Entry) -> Value {
-    let (kind, size, target) = match kind {
-        EntryKind::File { size } => ("file", Some(size), None),
-        EntryKind::Directory => ("directory", None, None),
-        EntryKind::Symlink { target } => ("symlink", None, Some(target.to_string_lossy())),
-    };
-    json!({
-        "name": name.to_string_lossy(), "type": kind, "mode": format!("{mode:04o}"), "size": size,
-        "target": target, "mtime": mtime.map(|(seconds, _)| seconds),
-        "cid": cid.map(|cid| cid.to_string()),
-    })
-}
-
-fn write_entry(out: &mut dyn Write, Entry { name, kind, mode, .. }: &Entry) -> io::Result<()> {
-    let name = name.to_string_lossy();
-    let name = Escaped(&name);
-    match kind {
-        EntryKind::File { size } => writeln!(out, "{mode:04o}\t{size}\t{name}"),
-        EntryKind::Directory => writeln!(out, "{mode:04o}\t-\t{name}/"),
-        EntryKind::Symlink { target } => {
-            writeln!(out, "{mode:04o}\t-\t{name} -> {}", Escaped(&target.to_string_lossy()))
+        let done = match files::restore_with(&store.open()?, &options, progress(ui)?) {
+            Err(files::Error::Collides { paths, base }) => {
+                return collide(context, &options, &paths, base.as_deref());
+            }
+            done => done?,
+        };
+        let Restored { written, removed, planned, kept, failed, .. } = &done;
+        let (tree, notices) = (done.tree.map(|cid| cid.to_string()), report(ui, &done.notices));
+        if options.dry_run {
+            let document = || json!({ "tree": tree, "differences": ui::differences_json(planned) });
+            ui.listing(document, |out| ui::write_differences(out, planned))?;
+            return Ok(Exit::Done);
         }
+        let document = || {
+            let failure = |(path, why): &(PathBuf, files::Error)| json!({ "path": text(path), "message": why.to_string() });
+            json!({
+                "tree": tree, "files": written.files, "bytes": written.bytes, "removed": removed,
+                "kept": kept.as_ref().map(ui::differences_json), "notices": notices,
+                "failed": failed.iter().map(failure).collect::<Value>(),
+            })
+        };
+        ui.summary(document, |out| {
+            let removed =
+                (*removed > 0).then(|| format!(", and removed {}", ui::count(*removed, "file")));
+            writeln!(out, "restored {}{}", amount(*written), removed.unwrap_or_default())?;
+            let status =
+                format!("`{} status {}`", context.program(), quoted(options.directory.display()));
+            match kept.as_deref() {
+                Some([]) => Ok(()),
+                Some(kept) if kept.len() <= 20 => {
+                    writeln!(out, "kept {}:", ui::count(kept.len() as u64, "local change"))?;
+                    ui::write_differences(out, kept)
+                }
+                Some(kept) => writeln!(
+                    out,
+                    "kept {}, which {status} lists",
+                    ui::count(kept.len() as u64, "local change")
+                ),
+                None => writeln!(out, "kept any local changes, which {status} lists"),
+            }
+        })?;
+        if !failed.is_empty() && !ui.json {
+            failed.iter().for_each(|(path, why)| ui.notice(format_args!("{}: {why}", text(path))));
+            ui.notice(format_args!(
+                "error: {} could not be restored; once that is mended, run this again for the rest, \
+                 or accept the loss with `snapshot --force`",
+                ui::count(failed.len() as u64, "path")
+            ));
+        }
+        Ok(if failed.is_empty() { Exit::Done } else { Exit::Failed })
     }
 }
 
-/// The store's own directory, and where it keeps what it knows of snapshotted ones.
-fn places(store: &Location) -> (Option<PathBuf>, Option<PathBuf>) {
+/// Lists the local changes that are in the way of an update, with the ways out.
+fn collide(
+    context: &Context,
+    options: &files::Restore,
+    paths: &[PathBuf],
+    base: Option<&dagsync::Cid>,
+) -> Outcome {
+    let (ui, program) = (&context.ui, context.program());
+    let (target, dir) = (quoted(&options.target), quoted(options.directory.display()));
+    let paths: Vec<_> = paths.iter().map(|path| text(path)).collect();
+    let mut message = format!(
+        "{} changed both here and in the tree; move yours out of the way and run this again, \
+         or discard all your edits with --force",
+        ui::count(paths.len() as u64, "path")
+    );
+    let is_name = matches!(&options.target, Target::Name(name) if !name.as_str().contains('~'));
+    if let Some(base) = base.filter(|_| is_name && options.path.is_none()) {
+        let mine = format!("edits/{}", ui::now());
+        message += &format!(
+            ", or keep both versions with `{program} bind {mine} {base} && \
+             {program} snapshot {dir} --name {mine} && \
+             {program} merge {target} {mine} --on-conflict both && {program} rm {mine} && \
+             {program} restore {target} {dir}`"
+        );
+    }
+    paths.iter().filter(|_| !ui.json).for_each(|path| ui.notice(format_args!("collides: {path}")));
+    ui.error(&message, json!({ "collisions": paths, "message": message }));
+    Ok(Exit::Refused)
+}
+
+fn text(path: &std::path::Path) -> String {
+    ui::text(path.as_os_str().as_encoded_bytes())
+}
+
+fn own_directory(store: &Location) -> Option<PathBuf> {
     match store {
-        Location::Disk(path) => (Some(path.clone()), Some(path.join("cache"))),
+        Location::Disk(path) => Some(path.clone()),
         #[cfg(feature = "s3")]
-        Location::S3(url) => (None, bucket_cache(url)),
+        Location::S3(_) => None,
+    }
+}
+
+/// Where the store's directories are remembered.
+fn cache(store: &Location) -> Result<PathBuf, Failure> {
+    match store {
+        Location::Disk(path) => Ok(path.join("cache")),
+        #[cfg(feature = "s3")]
+        Location::S3(url) => bucket_cache(url).ok_or_else(|| {
+            Failure::new("there is no place for the cache").hint("set $XDG_CACHE_HOME")
+        }),
     }
 }
 
@@ -214,13 +320,26 @@ fn amount(Tally { files, bytes, .. }: Tally) -> String {
 
 impl From<files::Error> for Failure {
     fn from(error: files::Error) -> Self {
-        match error {
-            files::Error::Dag(error) => error.into(),
-            files::Error::NotUtf8(_) | files::Error::Collision(_) => {
-                Self::new(error).hint("rename it, or leave it out with --exclude")
+        use files::Error::*;
+        let hint = match error {
+            Dag(error) => return error.into(),
+            BadBlock { ref cause, .. } => {
+                return Self::from((**cause).clone()).reworded(&error).hint(
+                    "`dagsync pull REMOTE --repair` mends it, and --keep-going restores the rest",
+                );
             }
-            files::Error::NotEmpty(_) => Self::new(error).hint("restore into a new directory"),
-            _ => Self::new(error),
-        }
+            Collision(_) => "rename it, or leave it out with --exclude",
+            Emptied(_) => "pass --allow-empty if you mean it",
+            NotEmpty(_) | OtherPart(_) => {
+                "restore into a new directory, or write the tree's files over it with --force"
+            }
+            Forgotten(_) => {
+                "snapshot it under a new name, which stores what it holds, or overwrite it with `restore --force`"
+            }
+            HalfRestored(_) => "run it again",
+            Torn(_) => "`restore --force` writes them again",
+            _ => return Self::new(error),
+        };
+        Self::new(error).hint(hint)
     }
 }

@@ -5,6 +5,7 @@ mod conform;
 mod files;
 mod history;
 mod inspect;
+mod ls;
 mod names;
 mod serve;
 mod sync;
@@ -53,10 +54,14 @@ pub(crate) enum Command {
     Gc(upkeep::Gc),
     /// Store a directory as a new revision
     Snapshot(files::Snapshot),
-    /// Write a tree into an empty directory
+    /// List what has changed in a directory
+    Status(files::Status),
+    /// Write a tree into a directory, or update it in place
     Restore(files::Restore),
     /// List a directory of a tree
-    Ls(files::Ls),
+    Ls(ls::Ls),
+    /// Write one file of a tree to stdout
+    Cat(ls::Cat),
     /// Show one direction of a recorded session
     Inspect(inspect::Inspect),
     /// Test another implementation against session vectors
@@ -91,7 +96,9 @@ impl Command {
             Self::Gc(command) => command.run(context),
             Self::Snapshot(command) => command.run(context),
             Self::Restore(command) => command.run(context),
+            Self::Status(command) => command.run(context),
             Self::Ls(command) => command.run(context),
+            Self::Cat(command) => command.run(context),
             Self::Inspect(command) => command.run(context),
             Self::Conform(command) => command.run(context),
             Self::ConformPeer(command) => command.run(),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use dagsync::disk::DiskStore;
 use dagsync::durable::{self, Collected};
 use dagsync::error::Escaped;
+use dagsync::files::{self, Damage};
 use dagsync::{Error, HashFn, blocking, job};
 use indicatif::HumanBytes;
 use serde_json::json;
@@ -60,16 +61,27 @@ impl Verify {
 }
 
 fn verify(Context { store, ui }: &Context) -> Outcome {
+    let store = store.open()?;
     let found = blocking::run_with(
         &mut job::verify(tuning::config()),
         io::empty(),
-        &store.open()?,
+        &store,
         ui.progress(None),
     )?;
     let (blocks, bytes) = (found.progress.checked_blocks, found.progress.checked_bytes);
     let (damaged, missing, affected) = (&found.damaged, &found.missing, &found.affected);
+    let bad = [&damaged[..], missing].concat();
+    let paths =
+        if affected.is_empty() { Vec::new() } else { files::damage(&store, affected, &bad)? };
+    let paths = paths.iter().map(|Damage { name, back, path, .. }| {
+        let target = if *back == 0 { name.to_string() } else { format!("{name}~{back}") };
+        (target, format!("/{}", ui::text(path.as_os_str().as_encoded_bytes())))
+    });
+    let paths: Vec<_> = paths.collect();
     let document = || {
+        let paths = paths.iter().map(|(target, path)| json!({ "target": target, "path": path }));
         json!({
+            "paths": paths.collect::<Vec<_>>(),
             "ok": found.is_ok(), "blocks": blocks, "bytes": bytes, "names": found.names,
             "damaged": ui::texts(damaged), "missing": ui::texts(missing), "affected": ui::texts(affected),
         })
@@ -84,7 +96,12 @@ fn verify(Context { store, ui }: &Context) -> Outcome {
     ui.listing(document, |out| {
         damaged.iter().try_for_each(|cid| writeln!(out, "damaged\t{cid}"))?;
         missing.iter().try_for_each(|cid| writeln!(out, "missing\t{cid}"))?;
-        affected.iter().try_for_each(|name| writeln!(out, "affected\t{}", Escaped(name.as_str())))
+        affected
+            .iter()
+            .try_for_each(|name| writeln!(out, "affected\t{}", Escaped(name.as_str())))?;
+        paths.iter().try_for_each(|(target, path)| {
+            writeln!(out, "path\t{}\t{}", Escaped(target), Escaped(path))
+        })
     })?;
     if !ui.json {
         let bad = ui::count((damaged.len() + missing.len()) as u64, "bad block");
