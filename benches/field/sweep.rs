@@ -11,6 +11,7 @@ use dagsync::disk::DiskStore;
 use dagsync::{Push, Store};
 
 use crate::common::dags::{chain, leaf, revision};
+use crate::common::trees::{overlay, tree};
 use crate::common::{name, pair};
 use crate::measure::{self, same_stores};
 use crate::sshd::{sshd, with_key};
@@ -18,7 +19,7 @@ use crate::world::{World, succeeds};
 use crate::{Options, workloads};
 
 pub(crate) fn run(options: &Options) {
-    let groups: [(&str, fn(&mut Sweep<'_>)); 7] = [
+    let groups: [(&str, fn(&mut Sweep<'_>)); 9] = [
         ("large", |sweep| sweep.files(true, |dir, share| workloads::large(dir, 1024.0 * share))),
         ("small", |sweep| {
             sweep.files(true, |dir, share| workloads::small(dir, (100_000.0 * share) as usize))
@@ -30,6 +31,10 @@ pub(crate) fn run(options: &Options) {
         ("names", |sweep| sweep.names()),
         ("chain", |sweep| sweep.chain()),
         ("diverged", |sweep| sweep.diverged()),
+        ("merge, nested", |sweep| {
+            sweep.merge(|i| format!("{:02}/{:02}/{:02}", i / 10_000, i / 100 % 100, i % 100))
+        }),
+        ("merge, one directory", |sweep| sweep.merge(|i| format!("entry-{i:06}.dat"))),
     ];
     println!(
         "\n| input | job | a tenth, s | full, s | growth | peak MiB |\n|---|---|--:|--:|--:|--:|"
@@ -256,6 +261,35 @@ impl Sweep<'_> {
         self.time("log", ":", "source log main", ":");
         self.time("verify", ":", "source verify", ":");
         self.time("gc", ":", "source gc", ":");
+    }
+
+    /// A million files, of which each of two sides changes ten.
+    fn merge(&mut self, path: fn(usize) -> String) {
+        let paths = Vec::from_iter((0..self.count(1_000_000)).map(path));
+        let memory = self.world.memory.clone();
+        let base =
+            overlay(&memory, tree(&memory, "base", &paths), tree(&memory, "first", &paths[..1]));
+        let [ours, theirs] = [1, 2].map(|side| {
+            let edited = paths.iter().skip(side * paths.len() / 30).step_by(paths.len() / 10);
+            overlay(&memory, base, tree(&memory, "edited", &Vec::from_iter(edited.cloned())))
+        });
+        let first = revision(&memory, base, None);
+        for (ours, theirs) in [
+            (first, first),
+            (revision(&memory, ours, Some(first)), revision(&memory, theirs, Some(first))),
+        ] {
+            memory.set(&name("ours"), ours);
+            memory.set(&name("theirs"), theirs);
+            self.store("source");
+        }
+        self.time("diff", ":", "source diff ours~1 ours", ":");
+        let merged = "test $(dagsync --store copy diff ours~2 ours | wc -l) = 20";
+        self.time(
+            "merge",
+            "rm -rf copy; cp -a source copy; sync",
+            "copy merge ours theirs",
+            merged,
+        );
     }
 
     /// A shared history, then a hundred revisions on each side.

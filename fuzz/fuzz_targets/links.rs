@@ -24,7 +24,9 @@ libfuzzer_sys::fuzz_target!(|block: &[u8]| {
         && let Ok(children) = children(Codec::DAG_CBOR, block)
     {
         let root = Some(revision.root).filter(|root| hash.owns(root));
-        assert!(root.iter().chain(&revision.prev).all(|link| children.contains(link)));
+        assert!(root.into_iter().chain(revision.parents()).all(|link| children.contains(&link)));
+        let encoded = revision.to_block(hash);
+        assert_eq!(Revision::decode(encoded.cid(), encoded.data()), Some(revision));
     }
 
     match (dag_pb::Node::decode(block), children(Codec::DAG_PB, block)) {

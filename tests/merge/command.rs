@@ -153,7 +153,7 @@ fn the_advice_for_diverged_names_gets_the_user_out() {
 #[test]
 fn the_advice_for_targets_that_are_no_trees_of_files_gets_the_user_out() {
     let world = World::new();
-    ["a", "b"].map(|store| world.commit(store, "main", leaf(&world.memory, store)));
+    _ = ["a", "b"].map(|store| world.commit(store, "main", leaf(&world.memory, store)));
     world.get_out("b push a", 2);
     world.ok("b push a");
 

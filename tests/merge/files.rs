@@ -92,9 +92,11 @@ impl Files {
         files
     }
 
-    /// The files and symlinks alone.
-    pub(crate) fn leaves(&self) -> BTreeMap<String, Item> {
-        self.0.clone().into_iter().filter(|(_, item)| *item != Item::Directory).collect()
+    pub(crate) fn without_empty_directories(&self) -> Self {
+        let mut files = Self::default();
+        let leaves = self.0.iter().filter(|&(_, item)| *item != Item::Directory);
+        leaves.for_each(|(path, item)| files.put(path, item.clone()));
+        files
     }
 
     /// Makes `dir`, which holds `old`, hold these. It touches only what differs.
@@ -170,14 +172,14 @@ impl Files {
                 Item::Directory => None,
             });
             let content = pick(leaves.map(|leaf| Some(leaf?.0)))?;
+            let is_directory = pick(items.map(|item| item == Some(&Item::Directory)))?;
             let item = match (content, pick(leaves.map(|leaf| Some(leaf?.1)))?) {
+                (Some(_), _) if is_directory => return None,
                 (Some(content), Some(Some(executable))) => {
                     Item::File { content: content.clone(), executable }
                 }
                 (Some(target), Some(None)) => Item::Symlink(target.clone()),
-                (None, None) if pick(items.map(|item| item == Some(&Item::Directory)))? => {
-                    Item::Directory
-                }
+                (None, None) if is_directory => Item::Directory,
                 (None, None) => continue,
                 _ => return None,
             };

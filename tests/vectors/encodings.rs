@@ -124,9 +124,15 @@ fn blocks() {
             children.push(child.to_string());
             Ok(())
         })?;
-        let revision = Revision::decode(&cid, &bytes).map(|Revision { root, prev, .. }| {
-            json!({ "root": root.to_string(), "prev": prev.map(|prev| prev.to_string()) })
-        });
+        let revision =
+            Revision::decode(&cid, &bytes).map(|Revision { root, prev, merged, .. }| {
+                let mut links =
+                    json!({ "root": root.to_string(), "prev": prev.map(|prev| prev.to_string()) });
+                if !merged.is_empty() {
+                    links["merged"] = merged.iter().map(Cid::to_string).collect();
+                }
+                links
+            });
         Ok(json!({ "children": children, "revision": revision }))
     });
 }

@@ -114,8 +114,9 @@ def v0(twin):
     return Node(twin.cid[-34:], twin.data, twin.children)
 
 
-def revision(root, prev=None, **how):
-    return node({"t": "r", "root": root, **({"prev": prev} if prev else {})}, **how)
+def revision(root, prev=None, *merged, **how):
+    parents = ({"prev": prev} if prev else {}) | ({"merged": list(merged)} if merged else {})
+    return node({"t": "r", "root": root, **parents}, **how)
 
 
 def field(number, value):

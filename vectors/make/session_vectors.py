@@ -80,6 +80,11 @@ def pulls():
     add("pull-unordered", "10.1", "Only revisions fast-forward; the other name still moves.",
         side({"x": A, "main": R1}, moves={"main": R3}, statuses={"x": "conflict", "main": "ok"}),
         side({"x": revision(B, A), "main": R3}))
+    merge = revision(TREE, R2, FORK)
+    add("pull-merged-forward", "2.8 10.1", "A name fast-forwards from either parent of a merge.",
+        binds({"a": R2, "b": FORK}, {"a": merge, "b": merge}), side({"a": merge, "b": merge}))
+    add("pull-merged-haves", "2.8 13.3", "The ancestors of both parents are offered, and the merged one is acked.",
+        side({"main": merge}, statuses={"main": "conflict"}), side({"main": revision(B, FORK)}))
     add("pull-force-one", "10.2", "Force applies to one name of two.",
         side({"a": FORK, "b": FORK}, moves={"a": R2}, statuses={"a": "ok", "b": "conflict"}, force=["a"]),
         side({"a": R2, "b": R2}))
