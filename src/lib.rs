@@ -84,11 +84,11 @@ pub mod wire;
 
 #[cfg(feature = "conformance")]
 pub mod conformance;
-#[cfg(feature = "disk")]
-pub mod disk;
 #[cfg(feature = "std")]
 mod drive;
 #[cfg(any(feature = "disk", feature = "s3"))]
+// Each backend uses a part of it.
+#[cfg_attr(not(all(feature = "disk", feature = "s3")), allow(dead_code))]
 pub mod durable;
 #[cfg(feature = "files")]
 pub mod files;
@@ -96,12 +96,6 @@ pub mod files;
 mod host;
 #[cfg(feature = "std")]
 pub mod net;
-#[cfg(feature = "s3")]
-pub mod s3;
-#[cfg(any(feature = "disk", feature = "s3"))]
-// Each store uses a part of it.
-#[cfg_attr(not(all(feature = "disk", feature = "s3")), allow(dead_code, unused_imports))]
-mod segment;
 #[cfg(feature = "testing")]
 pub mod testing;
 
@@ -113,6 +107,12 @@ pub use dag::{Change, Conflict, Status};
 pub use drive::blocking;
 #[cfg(feature = "async")]
 pub use drive::future;
+#[cfg(feature = "disk")]
+#[doc(inline)]
+pub use durable::disk;
+#[cfg(feature = "s3")]
+#[doc(inline)]
+pub use durable::s3;
 pub use error::{Error, StoreError};
 pub use format::{
     Block, Codec, Formats, HashFn, InvalidName, InvalidPath, Multihash, Name, Path, Pattern,
@@ -121,8 +121,6 @@ pub use format::{
 pub use machine::{
     Compression, Config, Demand, Dial, Job, Keepalive, Limits, Machine, Progress, Spawn, Stage,
 };
-#[cfg(all(fuzzing, feature = "disk"))]
-pub use segment::check::check_indexes;
 pub use session::{Fetch, Filter, Mirror, Policy, Pull, Push, Report, Session};
 pub use store::{AsyncStore, MemoryStore, Reply, Request, Store, StoreResult, Swap, Swapped};
 pub use wire::{Capabilities, Capability, Code, Output};

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::process::ExitCode;
 
-use dagsync::disk::DiskError;
+use dagsync::durable::Fault;
 use dagsync::error::Denied;
 use dagsync::{Code, Error, StoreError};
 use serde_json::{Value, json};
@@ -103,25 +103,24 @@ impl From<StoreError> for Failure {
             _ if crate::stores::is_absent(&error) => {
                 failure.not_found().hint("check the path, or create one with `dagsync init`")
             }
-            Some(DiskError::LostCatalog(_)) => {
-                failure.hint("each data/*.car in it can be imported into a new store")
+            Some(Fault::LostCatalog(_) | Fault::Damaged(..) | Fault::Missing(_)) => {
+                failure.hint("`dagsync --store STORE verify --reindex` rebuilds it from the segments")
             }
-            Some(DiskError::Overtaken(_)) => failure.hint("run the command again"),
-            Some(DiskError::Io { cause, .. })
-                if cause.kind() == std::io::ErrorKind::StorageFull =>
-            {
+            Some(Fault::Overtaken(_) | Fault::Collected(_) | Fault::Contended(_) | Fault::LostSegment(_)) => {
+                failure.hint("run the command again")
+            }
+            Some(Fault::OlderInUse(_)) => failure.hint("stop that process, and replace its binary"),
+            Some(Fault::NewerFormat(..)) => failure.hint("upgrade dagsync"),
+            _ if error.is_full() => {
                 failure.hint("`dagsync --store STORE gc --now` frees what unfinished transfers left there, and empties its reflog")
             }
-            Some(DiskError::Busy(_)) => failure.hint("try again when it is idle"),
-            Some(DiskError::BadIndex(..)) => failure.hint("`dagsync --store STORE verify --reindex` rebuilds it"),
-            Some(DiskError::NewerFormat(..)) => failure.hint("upgrade dagsync"),
             _ => failure,
         }
     }
 }
 
-impl From<DiskError> for Failure {
-    fn from(error: DiskError) -> Self {
+impl From<Fault> for Failure {
+    fn from(error: Fault) -> Self {
         StoreError::from(error).into()
     }
 }

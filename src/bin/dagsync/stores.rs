@@ -5,14 +5,14 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use dagsync::disk::{DiskError, DiskStore};
-use dagsync::durable::Durable;
+use dagsync::disk::DiskStore;
+use dagsync::durable::{Durable, Fault, Recovered};
 #[cfg(feature = "s3")]
-use dagsync::s3::{Bucket, S3Error, S3Store};
-use dagsync::store::{Lease, Mark};
+use dagsync::s3::{Bucket, S3Store};
+use dagsync::store::Lease;
 use dagsync::{
-    Block, Bytes, Cid, HashFn, MemoryStore, Multihash, Name, Selection, Store, StoreError,
-    StoreResult, Swap, Swapped,
+    Block, Formats, HashFn, MemoryStore, Multihash, Name, Store, StoreError, StoreResult, Swap,
+    Swapped,
 };
 
 /// A store that this process opens itself.
@@ -74,6 +74,15 @@ impl Location {
         }
     }
 
+    /// Rebuilds the store from its segments.
+    pub(crate) fn recover(&self) -> Result<Recovered, Fault> {
+        match self {
+            Self::Disk(path) => DiskStore::recover(path, &Formats::default()),
+            #[cfg(feature = "s3")]
+            Self::S3(url) => S3Store::recover(Bucket::from_env(url)?, &Formats::default()),
+        }
+    }
+
     /// The store, for a command that creates it if need be: with `hash`, or that of its data.
     pub(crate) fn open_or_defer(&self, hash: Option<HashFn>) -> StoreResult<Deferred> {
         let store =
@@ -84,11 +93,7 @@ impl Location {
 
 /// Whether opening a store failed because there is none.
 pub(crate) fn is_absent(error: &StoreError) -> bool {
-    #[cfg(feature = "s3")]
-    if let Some(S3Error::NoStore(_)) = error.downcast_ref() {
-        return true;
-    }
-    matches!(error.downcast_ref(), Some(DiskError::NotAStore(_)))
+    matches!(error.downcast_ref(), Some(Fault::NoStore(_)))
 }
 
 impl fmt::Display for Location {
@@ -117,37 +122,30 @@ impl Deferred {
             let lease = store.begin(hash)?;
             _ = self.store.set((store, lease));
         }
-        self.current()
-    }
-
-    fn current(&self) -> StoreResult<&dyn Store> {
-        Ok(self.store.get().map_or(&self.stand_in, |(store, _)| store))
+        Ok(dagsync::store::Wrapper::inner(self))
     }
 }
 
-macro_rules! forward {
-    ($($to:ident: $name:ident($($arg:ident: $type:ty),*) -> $answer:ty;)*) => {
-        $(fn $name(&self $(, $arg: $type)*) -> StoreResult<$answer> { self.$to()?.$name($($arg),*) })*
-    };
-}
+impl dagsync::store::Wrapper for Deferred {
+    type Inner = dyn Store;
 
-impl Store for Deferred {
-    forward! {
-        created: intend(names: &[Name]) -> ();
-        created: put(blocks: &[Block]) -> ();
-        created: bind(swaps: &[Swap]) -> Vec<Swapped>;
-        current: has(keys: &[Multihash]) -> Vec<bool>;
-        current: get(keys: &[Multihash], budget: usize) -> Vec<Option<Bytes>>;
-        current: names() -> Vec<(Name, Cid)>;
-        current: hash() -> Option<HashFn>;
-        current: begin(hash: HashFn) -> Lease;
-        current: end() -> ();
-        current: orphans() -> Vec<Multihash>;
-        current: keys() -> Option<Vec<Multihash>>;
-        current: block_count() -> Option<u64>;
-        current: history(tip: &Cid, budget: usize) -> Option<Vec<Bytes>>;
-        current: discard(keys: &[Multihash]) -> ();
-        current: marks(roots: &[Cid], scope: &Selection) -> Vec<Option<Mark>>;
-        current: newer(keys: &[Multihash], mark: Mark) -> Vec<bool>;
+    fn inner(&self) -> &(dyn Store + 'static) {
+        self.store.get().map_or(&self.stand_in, |(store, _)| store)
+    }
+
+    fn intend(&self, names: &[Name]) -> StoreResult<()> {
+        self.created()?.intend(names)
+    }
+
+    fn receipt(&self, names: &[Name], keys: &[Multihash]) -> StoreResult<()> {
+        self.created()?.receipt(names, keys)
+    }
+
+    fn put(&self, blocks: &[Block]) -> StoreResult<()> {
+        self.created()?.put(blocks)
+    }
+
+    fn bind(&self, swaps: &[Swap]) -> StoreResult<Vec<Swapped>> {
+        self.created()?.bind(swaps)
     }
 }

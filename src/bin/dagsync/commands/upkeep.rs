@@ -3,16 +3,14 @@
 use std::io;
 use std::time::Duration;
 
-use dagsync::disk::DiskStore;
 use dagsync::durable::{self, Collected};
 use dagsync::error::Escaped;
 use dagsync::files::{self, Damage};
-use dagsync::{Error, HashFn, blocking, job};
+use dagsync::{Error, HashFn, Name, blocking, job};
 use indicatif::HumanBytes;
 use serde_json::json;
 
 use crate::failure::Failure;
-use crate::stores::Location;
 use crate::{Context, Exit, Outcome, args, tuning, ui};
 
 #[derive(clap::Args)]
@@ -20,21 +18,42 @@ pub(crate) struct Init {
     /// sha2-256 (the default), sha2-512, blake3 or blake2b-256
     #[arg(long, value_parser = args::hash)]
     hash: Option<HashFn>,
+    /// How the store writes segments from now on: off, or a zstd level from 1 to 22 [default: 3]
+    #[arg(long, value_name = "off|LEVEL", value_parser = level)]
+    compress: Option<Level>,
+}
+
+#[derive(Clone, Copy)]
+struct Level(Option<u8>);
+
+fn level(text: &str) -> Result<Level, &'static str> {
+    match text.parse() {
+        Ok(level @ 1..=22) => Ok(Level(Some(level))),
+        _ if text == "off" => Ok(Level(None)),
+        _ => Err("expected off, or a level from 1 to 22"),
+    }
 }
 
 impl Init {
     pub(crate) fn run(self, Context { store, ui }: &Context) -> Outcome {
         let created = store.find()?.is_none();
-        let hash = store.open_or_create(self.hash.unwrap_or_default())?.hash()?.unwrap_or_default();
+        let opened = store.open_or_create(self.hash.unwrap_or_default())?;
+        let hash = opened.hash()?.unwrap_or_default();
         if self.hash.is_some_and(|wanted| wanted != hash) {
             return Err(Failure::new(format_args!(
                 "there is a store at {store} already, and it uses {hash}"
             )));
         }
+        self.compress.into_iter().try_for_each(|Level(level)| opened.set_compression(level))?;
+        let level = opened.compression()?;
+        let setting = self.compress.map_or(String::new(), |_| match level {
+            Some(level) => format!(", which compresses at level {level}"),
+            None => ", which does not compress".into(),
+        });
         let verb = if created { "created" } else { "there is already" };
         ui.summary(
-            || json!({ "store": store.to_string(), "hash": hash.name(), "created": created }),
-            |out| writeln!(out, "{verb} a {hash} store at {store}"),
+            || json!({ "store": store.to_string(), "hash": hash.name(), "created": created, "compress": level }),
+            |out| writeln!(out, "{verb} a {hash} store at {store}{setting}"),
         )?;
         Ok(Exit::Done)
     }
@@ -42,26 +61,27 @@ impl Init {
 
 #[derive(clap::Args)]
 pub(crate) struct Verify {
-    /// First rebuild the indexes of a disk store from its segments
+    /// First rebuild the indexes, and whatever is lost of the catalog, from the segments
     #[arg(long)]
     reindex: bool,
 }
 
 impl Verify {
     pub(crate) fn run(self, context: &Context) -> Outcome {
-        match &context.store {
-            Location::Disk(path) if self.reindex => _ = DiskStore::open(path)?.reindex()?,
-            _ if self.reindex => {
-                return Err(Failure::usage("--reindex is only for a store on disk"));
-            }
-            _ => {}
-        }
-        verify(context)
+        let recovered = if self.reindex { context.store.recover()?.names } else { Vec::new() };
+        verify(context, &Vec::from_iter(recovered.into_iter().map(|(name, _)| name)))
     }
 }
 
-fn verify(Context { store, ui }: &Context) -> Outcome {
+fn verify(Context { store, ui }: &Context, recovered: &[Name]) -> Outcome {
     let store = store.open()?;
+    let mended = store.audit()?;
+    if !ui.json {
+        recovered
+            .iter()
+            .for_each(|name| ui.notice(format_args!("bound {}", Escaped(name.as_str()))));
+        mended.iter().for_each(|file| ui.notice(format_args!("mended {file} from its other copy")));
+    }
     let found = blocking::run_with(
         &mut job::verify(tuning::config()),
         io::empty(),
@@ -84,6 +104,7 @@ fn verify(Context { store, ui }: &Context) -> Outcome {
             "paths": paths.collect::<Vec<_>>(),
             "ok": found.is_ok(), "blocks": blocks, "bytes": bytes, "names": found.names,
             "damaged": ui::texts(damaged), "missing": ui::texts(missing), "affected": ui::texts(affected),
+            "recovered": ui::texts(recovered), "mended": mended,
         })
     };
     if found.is_ok() {
@@ -135,18 +156,37 @@ impl Gc {
     pub(crate) fn run(self, Context { store, ui }: &Context) -> Outcome {
         let mut options = if self.now { durable::Gc::now() } else { durable::Gc::default() };
         options.grace = self.grace.unwrap_or(options.grace);
-        let Collected { kept_blocks, removed_blocks, freed_bytes, .. } =
-            store.open()?.gc(&options).map_err(|error| match error {
-                Error::Incomplete { .. } => Failure::from(error)
-                    .about("nothing was deleted")
-                    .hint("`dagsync verify` says more"),
-                Error::Store(_) => error.into(),
-                _ => Failure::from(error).about("nothing was deleted"),
-            })?;
+        let Collected {
+            kept_blocks,
+            removed_blocks,
+            freed_bytes,
+            deferred_bytes,
+            stranded_bytes,
+            ..
+        } = store.open()?.gc(&options).map_err(|error| match error {
+            Error::Incomplete { .. } => {
+                Failure::from(error).about("nothing was deleted").hint("`dagsync verify` says more")
+            }
+            Error::Store(_) => error.into(),
+            _ => Failure::from(error).about("nothing was deleted"),
+        })?;
         let (removed, kept) = (ui::count(removed_blocks, "block"), ui::count(kept_blocks, "block"));
         ui.summary(
-            || json!({ "kept_blocks": kept_blocks, "removed_blocks": removed_blocks, "freed_bytes": freed_bytes }),
-            |out| writeln!(out, "removed {removed}, freed {}, and kept {kept}", HumanBytes(freed_bytes)),
+            || {
+                json!({
+                    "kept_blocks": kept_blocks, "removed_blocks": removed_blocks, "freed_bytes": freed_bytes,
+                    "deferred_bytes": deferred_bytes, "stranded_bytes": stranded_bytes,
+                })
+            },
+            |out| {
+                writeln!(out, "removed {removed}, freed {}, and kept {kept}", HumanBytes(freed_bytes))?;
+                let rest = [
+                    (deferred_bytes, "will be deleted when the running sessions end"),
+                    (stranded_bytes, "of garbage stays, since the disk has no room to copy what lies beside it"),
+                ];
+                let mut rest = rest.into_iter().filter(|&(bytes, _)| bytes > 0);
+                rest.try_for_each(|(bytes, fate)| writeln!(out, "{} {fate}", HumanBytes(bytes)))
+            },
         )?;
         Ok(Exit::Done)
     }

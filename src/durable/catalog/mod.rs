@@ -1,0 +1,329 @@
+//! The catalog: a small head over immutable tables. Every change to a store is one swap of the head.
+
+mod edit;
+mod head;
+pub(super) mod records;
+mod table;
+mod view;
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+
+pub(super) use edit::Edit;
+pub(super) use head::Head;
+pub(super) use view::{DISCARD, View};
+
+use super::backend::{Backend, FileId, HeadCopy, Version};
+use super::encoding::{Field, VERSION, unseal};
+use super::fault::{Fault, Result};
+use super::stage::Fate;
+use crate::error::{Malformed, PeerText};
+use crate::format::{Formats, HashFn};
+use crate::host::lock;
+use view::Origin;
+
+/// A backend, and how a store comes to be in it: afresh, or from format 1.
+pub(super) trait Place: Backend {
+    /// Makes it ready for a first head. `false` if a store of format 1 has just appeared.
+    fn prepare(&self) -> Result<bool>;
+
+    /// Bytes that change whenever the catalog of format 1 does, if there is one.
+    fn format1_token(&self) -> Result<Option<Bytes>>;
+
+    /// That catalog as a head, unless an upgrade has left only a stub.
+    fn read_format1(&self, token: &Bytes) -> Result<Option<Head>>;
+
+    /// Shuts older programs out of that catalog for good, and has `install` write the first head.
+    fn upgrade(&self, install: &mut dyn FnMut(Head) -> Result<()>) -> Result<()>;
+}
+
+pub(super) struct Catalog {
+    place: Arc<dyn Place>,
+    pub(super) backend: Arc<dyn Backend>,
+    pub(super) formats: Formats,
+    /// During a recovery, what is taken for a head that cannot be read.
+    pub(super) stand_in: Option<Head>,
+    latest: Mutex<Option<Arc<View>>>,
+    /// When that was last known to be the newest.
+    seen: Mutex<Option<Instant>>,
+    /// Threads of one process take turns, so that only processes race.
+    turn: Mutex<()>,
+}
+
+impl Catalog {
+    /// Each loss is another writer's success.
+    const MAX_LOSSES: u32 = 500;
+    const MAX_PUTS: u32 = 4;
+    /// In this time there are far fewer commits than a head remembers.
+    const RECENT: Duration = Duration::from_secs(1);
+
+    pub(super) fn new(place: Arc<dyn Place>, formats: Formats) -> Self {
+        let (latest, seen, turn) = Default::default();
+        Self { backend: place.clone(), place, formats, stand_in: None, latest, seen, turn }
+    }
+
+    /// Writes a first head, unless another process is quicker.
+    pub(super) fn create(&self, hash: HashFn) -> Result<Arc<View>> {
+        if self.place.prepare()? {
+            let turn = self.backend.take_turn()?;
+            if turn.is_none() || matches!(self.refresh(), Err(Fault::NoStore(_))) {
+                self.install(Head::new(hash))?;
+            }
+        }
+        self.latest()
+    }
+
+    /// The newest view that this process has seen.
+    pub(super) fn latest(&self) -> Result<Arc<View>> {
+        let latest = lock(&self.latest).clone();
+        latest.map_or_else(|| self.refresh(), Ok)
+    }
+
+    /// Lets go of the files that it has open.
+    pub(super) fn forget(&self) {
+        *lock(&self.latest) = None;
+    }
+
+    pub(super) fn refresh(&self) -> Result<Arc<View>> {
+        let known = lock(&self.latest).clone();
+        let mut view = self.fetch(known.as_ref())?;
+        // A commit may delete a file between our reading of its name and opening it.
+        while !view.is_open() {
+            let earlier = std::mem::replace(&mut view, self.fetch(known.as_ref())?);
+            if earlier.head.files() == view.head.files() {
+                break;
+            }
+        }
+        self.remember(known.as_ref(), &view);
+        Ok(view)
+    }
+
+    /// Runs `read` on a fresh view, and again whenever a commit has replaced a file under it.
+    pub(super) fn read<T>(&self, read: impl Fn(&View) -> Result<T>) -> Result<T> {
+        let mut view = self.refresh()?;
+        loop {
+            match read(&view) {
+                Err(fault) => view = self.past(&view, fault)?,
+                done => return done,
+            }
+        }
+    }
+
+    /// The view in which to try again, if `fault` only means that `view` is out of date.
+    pub(super) fn past(&self, view: &View, fault: Fault) -> Result<Arc<View>> {
+        let Fault::Missing(_) = fault else { return Err(fault) };
+        Some(self.refresh()?).filter(|fresh| fresh.head.files() != view.head.files()).ok_or(fault)
+    }
+
+    /// Keeps `view`, which was asked for when `known` was the latest, unless it has been overtaken.
+    fn remember(&self, known: Option<&Arc<View>>, view: &Arc<View>) {
+        let mut latest = lock(&self.latest);
+        let stays = |latest: &Arc<View>| {
+            !known.is_some_and(|known| Arc::ptr_eq(known, latest))
+                && latest.head.clock > view.head.clock
+        };
+        if !latest.as_ref().is_some_and(stays) {
+            (*latest, *lock(&self.seen)) = (Some(view.clone()), Some(Instant::now()));
+        }
+    }
+
+    fn fetch(&self, known: Option<&Arc<View>>) -> Result<Arc<View>> {
+        let mut version = self.backend.read_head()?;
+        let unchanged =
+            |is_same: &dyn Fn(&Origin) -> bool| known.filter(|k| k.is_open() && is_same(&k.origin));
+        let mut absence = Fault::NoStore(self.backend.to_string());
+        if version.is_none() {
+            if let Some(token) = self.place.format1_token()? {
+                if let Some(view) =
+                    unchanged(&|it| matches!(it, Origin::Format1(old) if *old == token))
+                {
+                    return Ok(view.clone());
+                }
+                match self.place.read_format1(&token) {
+                    Ok(Some(head)) => return self.open(head, Origin::Format1(token), known),
+                    Ok(None) => {}
+                    Err(fault) => absence = fault,
+                }
+            }
+            // A new head over old segments would have the next collection delete them.
+            if matches!(absence, Fault::NoStore(_)) && !self.backend.list()?.is_empty() {
+                absence = Fault::LostCatalog(self.backend.to_string());
+            }
+            // Another process may have created or upgraded the store meanwhile.
+            version = self.backend.read_head()?;
+        }
+        let bytes = version.as_ref().map(|version| &version.bytes);
+        if let Some(view) =
+            unchanged(&|it| matches!(it, Origin::Head(Some(old)) if Some(&old.bytes) == bytes))
+        {
+            return Ok(view.clone());
+        }
+        let head = match (bytes.map_or(Err(absence), |bytes| self.decode(bytes)), &self.stand_in) {
+            (Err(fault), Some(stand_in)) if fault.is_damage() => stand_in.clone(),
+            (head, _) => head?,
+        };
+        self.open(head, Origin::Head(version), known)
+    }
+
+    pub(super) fn decode(&self, mut bytes: &[u8]) -> Result<Head> {
+        let damaged =
+            |how| Fault::Damaged(self.backend.describe(HeadCopy::Main.path()), Malformed(how));
+        match unseal(&mut bytes).ok_or_else(|| damaged("it fails its checksum"))? {
+            (VERSION, mut body) => {
+                Head::take(&mut body).ok_or_else(|| damaged("it does not parse"))
+            }
+            (version, _) => Err(Fault::NewerFormat(self.backend.to_string(), version.into())),
+        }
+    }
+
+    fn open(&self, head: Head, origin: Origin, known: Option<&Arc<View>>) -> Result<Arc<View>> {
+        let unknown = || Fault::UnknownHash(self.backend.to_string(), PeerText::new(&head.hash));
+        let hash = self.formats.hash(&head.hash).ok_or_else(unknown)?;
+        Ok(Arc::new(View::open(&self.backend, hash, (head, origin), known.map(Arc::as_ref))))
+    }
+
+    /// Fails if writing is bound to, and upgrades a store of format 1.
+    pub(super) fn prepare_writing(&self) -> Result<()> {
+        self.backend.check_writable()?;
+        if self.latest()?.is_format1() {
+            let _turns = (lock(&self.turn), self.backend.take_turn()?);
+            if self.refresh()?.is_format1() {
+                self.upgrade()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn upgrade(&self) -> Result<Arc<View>> {
+        self.place.upgrade(&mut |head| self.install(head))?;
+        self.refresh()
+    }
+
+    /// Makes `head` the first one, unless there is one already.
+    fn install(&self, head: Head) -> Result<()> {
+        let base = self.open(head, Origin::Head(None), None)?;
+        let mut next = Edit::new(&base);
+        let bytes = next.seal()?;
+        self.swap(&base, next, &bytes).map(drop)
+    }
+
+    /// Applies `edit` atomically, and returns the view that results. It is given the view that it
+    /// builds on, and runs again if another writer gets in first. If it changes nothing, nothing is
+    /// written.
+    pub(super) fn commit<T>(
+        &self,
+        mut edit: impl FnMut(&Arc<View>, &mut Edit) -> Result<T>,
+    ) -> Result<(T, Arc<View>)> {
+        let (_alone, turn) = (lock(&self.turn), self.backend.take_turn()?);
+        // With no lock, a recent view saves a request, and the swap shows whether it still holds.
+        let mut is_fresh =
+            turn.is_some() || lock(&self.seen).is_none_or(|at| at.elapsed() > Self::RECENT);
+        let mut base = if is_fresh { self.refresh()? } else { self.latest()? };
+        for losses in 0..Self::MAX_LOSSES {
+            let mut next = Edit::new(&base);
+            let edited = edit(&base, &mut next).and_then(|outcome| {
+                let changes = next.changes(&base);
+                changes.then(|| self.backend.check_writable()).transpose()?;
+                Ok((
+                    outcome,
+                    changes,
+                    (changes && !base.is_format1()).then(|| next.seal()).transpose()?,
+                ))
+            });
+            base = match edited {
+                Ok((outcome, _, Some(bytes))) => match self.swap(&base, next, &bytes)? {
+                    Ok(view) => return Ok((outcome, view)),
+                    Err(rival) if losses < 2 => rival,
+                    Err(_) => {
+                        let pause = FileId::random().0 % (5 << losses.min(7));
+                        std::thread::sleep(Duration::from_millis(pause));
+                        self.refresh()?
+                    }
+                },
+                Ok((_, true, None)) => self.upgrade()?,
+                Ok((outcome, ..)) if is_fresh => return Ok((outcome, base)),
+                Err(fault @ Fault::Collected(_)) if is_fresh => Some(self.refresh()?)
+                    .filter(|view| view.head.epoch != base.head.epoch)
+                    .ok_or(fault)?,
+                Err(fault) if is_fresh => self.past(&base, fault)?,
+                _ => self.refresh()?,
+            };
+            is_fresh = true;
+        }
+        Err(Fault::Contended(self.backend.to_string()))
+    }
+
+    /// Replaces the head of `base`. Returns the new view, or that of the writer who was quicker.
+    fn swap(
+        &self,
+        base: &Arc<View>,
+        next: Edit,
+        bytes: &Bytes,
+    ) -> Result<Result<Arc<View>, Arc<View>>> {
+        let fates: Vec<_> = next.stages.iter().map(|stage| stage.set_fate(Fate::Keep)).collect();
+        let version = match self.race(base, &next.head, bytes)? {
+            Ok(version) => version,
+            Err(rival) => {
+                next.stages
+                    .iter()
+                    .zip(fates)
+                    .rev()
+                    .for_each(|(stage, fate)| _ = stage.set_fate(fate));
+                return Ok(Err(rival));
+            }
+        };
+        let clock = next.head.clock;
+        let is_later = |spare: &[u8]| self.decode(spare).is_ok_and(|spare| spare.clock >= clock);
+        if self.backend.follow_head(bytes, &is_later).is_ok() {
+            // What this fails to delete, gc finds.
+            let kept = next.head.files();
+            let staged = next.stages.iter().flat_map(|stage| stage.files());
+            let unnamed =
+                base.head.files().into_iter().chain(staged.filter(|file| !file.kind.is_segment()));
+            _ = self.backend.delete(&Vec::from_iter(unnamed.filter(|file| !kept.contains(file))));
+        }
+        let View { head, hash, .. } = next.into_view();
+        let view =
+            Arc::new(View::open(&self.backend, hash, (head, Origin::Head(version)), Some(base)));
+        self.remember(None, &view);
+        Ok(Ok(view))
+    }
+
+    /// No answer of a server but success is taken at its word: the head itself tells who won.
+    fn race(
+        &self,
+        base: &View,
+        head: &Head,
+        bytes: &Bytes,
+    ) -> Result<Result<Option<Version>, Arc<View>>> {
+        let over = if let Origin::Head(version) = &base.origin { version.as_ref() } else { None };
+        let contended = || Fault::Contended(self.backend.to_string());
+        let unconfirmed = |cause| Fault::Unconfirmed(Box::new(cause));
+        let mut failure = contended();
+        for _ in 0..Self::MAX_PUTS {
+            match self.backend.swap_head(over, bytes.clone()) {
+                Ok(Some(version)) => return Ok(Ok(Some(version))),
+                Ok(None) => {}
+                Err(fault) if self.backend.is_local() => return Err(fault),
+                Err(denied @ Fault::Denied { .. }) => failure = denied,
+                Err(fault) => failure = unconfirmed(fault),
+            }
+            let current = match self.refresh() {
+                Err(Fault::NoStore(_)) => continue,
+                current => current.map_err(unconfirmed)?,
+            };
+            // While nobody has won, a put may still be on its way. The same bytes do no harm.
+            let Some(since) = current.head.clock.checked_sub(head.clock) else { continue };
+            return match (current.head.commits.iter().nth_back(since as usize), &current.origin) {
+                (None, _) => Err(unconfirmed(contended())),
+                (winner, _) if winner != head.commits.last() => Ok(Err(current)),
+                (_, Origin::Head(version)) if since == 0 => Ok(Ok(version.clone())),
+                // A later head is the latest, so nothing builds on this one.
+                _ => Ok(Ok(None)),
+            };
+        }
+        Err(failure)
+    }
+}

@@ -1,0 +1,160 @@
+//! What the catalog's records mean. The first byte of a key says what kind it is.
+
+use cid::Cid;
+use hashbrown::{HashMap, HashSet};
+
+use super::view::View;
+use crate::durable::backend::File;
+use crate::durable::encoding::{Field, fields, parse_name};
+use crate::durable::fault::Result;
+use crate::durable::segment::Segment;
+use crate::format::{Link, Name, Selection};
+use crate::host::unix_time;
+use crate::store::{Mark, Swap, Swapped};
+
+pub(crate) const NAME: &[u8] = b"n";
+pub(crate) const LOG: &[u8] = b"l";
+pub(crate) const MARK: &[u8] = b"m";
+pub(crate) const SEGMENT: &[u8] = b"s";
+pub(crate) const CONDEMNED: &[u8] = b"x";
+
+/// One entry in the log of names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Moved {
+    /// When it moved, in Unix seconds.
+    pub time: u64,
+    /// The name.
+    pub name: Name,
+    /// Its target before, unless it was created.
+    pub old: Option<Cid>,
+    /// Its target after, unless it was deleted.
+    pub new: Option<Cid>,
+}
+fields!(Moved { time, name, old, new });
+
+pub(crate) fn name_key(name: &Name) -> Vec<u8> {
+    [NAME, name.as_str().as_bytes()].concat()
+}
+
+pub(crate) fn log_key(number: u64) -> Vec<u8> {
+    [LOG, &number.to_be_bytes()].concat()
+}
+
+/// A root has one record for each name that ever pointed at it.
+pub(crate) fn mark_key(root: &Cid, name: &str) -> Vec<u8> {
+    let mut key = Vec::with_capacity(40 + name.len());
+    key.extend(MARK);
+    Link::from(root).put(&mut key);
+    key.extend(name.as_bytes());
+    key
+}
+
+pub(crate) fn file_key(kind: &[u8], file: File) -> Vec<u8> {
+    [kind, &file.to_vec()].concat()
+}
+
+impl View {
+    pub(crate) fn names(&self) -> Result<Vec<(Name, Cid)>> {
+        self.all(NAME, |name, target| Some((parse_name(name)?, Field::take(target)?)))
+    }
+
+    pub(crate) fn target(&self, name: &Name) -> Result<Option<Cid>> {
+        self.get(&name_key(name))
+    }
+
+    /// The log of names from this number on, oldest first.
+    pub(crate) fn log(&self, from: u64) -> Result<Vec<Moved>> {
+        if from >= self.head.log_len {
+            return Ok(Vec::new());
+        }
+        let log = self.scan(&log_key(from), LOG)?.map(|(_, mut moved)| Field::take(&mut moved));
+        log.collect::<Option<_>>().ok_or_else(|| self.bad_record())
+    }
+
+    pub(crate) fn mark(&self, root: &Cid, scope: &Selection) -> Result<Option<Mark>> {
+        let key = mark_key(root, "");
+        let mark = |(name, mut clock): (&[u8], &[u8])| {
+            let clock = u64::take(&mut clock).filter(|&clock| clock >= self.head.marks_from)?;
+            (scope.is_all() || scope.matches(&parse_name(name)?)).then_some(Mark(clock))
+        };
+        Ok(self.scan(&key, &key)?.find_map(mark))
+    }
+
+    /// The names whose targets have no mark.
+    pub(crate) fn unmarked(&self) -> Result<Vec<(Name, Cid)>> {
+        let (mut unmarked, all) = (Vec::new(), Selection::all());
+        for (name, target) in if self.head.unmarked { self.names()? } else { Vec::new() } {
+            unmarked.extend(self.mark(&target, &all)?.is_none().then_some((name, target)));
+        }
+        Ok(unmarked)
+    }
+
+    /// Vouches for the closure of `root`. It keeps the mark that it has, under any name.
+    pub(crate) fn add_mark(&mut self, root: &Cid, name: &Name, all: &Selection) -> Result<()> {
+        let (key, known) = (mark_key(root, name.as_str()), self.mark(root, all)?);
+        if known.is_none()
+            || self.get::<u64>(&key)?.is_none_or(|clock| clock < self.head.marks_from)
+        {
+            self.put(key, &known.map_or(self.head.clock, |mark| mark.0));
+        }
+        Ok(())
+    }
+
+    /// Points `name` at its new target, and logs that.
+    pub(crate) fn apply(&mut self, moved: &Moved) {
+        match &moved.new {
+            Some(target) => self.put(name_key(&moved.name), target),
+            None => self.delete(name_key(&moved.name)),
+        }
+        self.put(log_key(self.head.log_len), moved);
+        self.head.log_len += 1;
+    }
+
+    /// Applies each swap that still holds, and marks its target.
+    pub(crate) fn swap(&mut self, swaps: &[Swap]) -> Result<Vec<Swapped>> {
+        let (mut results, time, all) =
+            (Vec::with_capacity(swaps.len()), unix_time(), Selection::all());
+        for &Swap { ref name, old, new } in swaps {
+            let current = self.target(name)?;
+            results.push(if current == old { Swapped::Done } else { Swapped::Lost(current) });
+            if current == old && old != new {
+                self.apply(&Moved { time, name: name.clone(), old, new });
+            }
+            if let Some(root) = new.filter(|_| current == old) {
+                self.add_mark(&root, name, &all)?;
+            }
+        }
+        if !self.head.unbound.is_empty() {
+            self.head.claim_unbound(&done(swaps, &results));
+        }
+        Ok(results)
+    }
+
+    pub(crate) fn segments(&self) -> Result<HashMap<File, Segment>> {
+        self.by_file(SEGMENT)
+    }
+
+    pub(crate) fn segment(&self, file: File) -> Result<Option<Segment>> {
+        self.get(&file_key(SEGMENT, file))
+    }
+
+    /// The files that are to be deleted, each with the first epoch that does without it.
+    pub(crate) fn condemned(&self) -> Result<HashMap<File, u64>> {
+        self.by_file(CONDEMNED)
+    }
+
+    pub(crate) fn is_condemned(&self, file: File) -> Result<bool> {
+        Ok(self.get::<u64>(&file_key(CONDEMNED, file))?.is_some())
+    }
+
+    fn by_file<T: Field>(&self, kind: &[u8]) -> Result<HashMap<File, T>> {
+        self.all(kind, |mut file, value| Some((Field::take(&mut file)?, T::take(value)?)))
+    }
+}
+
+/// The names of the swaps that were applied.
+pub(crate) fn done<'a>(swaps: &'a [Swap], results: &[Swapped]) -> HashSet<&'a Name> {
+    let done = swaps.iter().zip(results).filter(|(_, result)| **result == Swapped::Done);
+    done.map(|(swap, _)| &swap.name).collect()
+}

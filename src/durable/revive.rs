@@ -1,0 +1,89 @@
+//! Making a commit and a collection that crossed each other agree.
+//!
+//! A writer may count on old blocks that a collection judges dead. Whichever of the two commits
+//! second walks the new targets, and lists again the blocks and segments that they need.
+
+use std::sync::Arc;
+
+use cid::Cid;
+use hashbrown::HashSet;
+
+use super::catalog::records::{CONDEMNED, SEGMENT, file_key};
+use super::catalog::{Edit, View};
+use super::fault::{Fault, Result};
+use super::index::{Found, Listing, Places};
+use super::segment::{Reader, block_of};
+use crate::format::{Digests, Formats, Link};
+
+/// Makes `next` hold the closures of `roots`, with blocks from the `past` views, whose files must
+/// still be there. It does not look below a node that `is_whole`.
+pub(super) fn revive(
+    next: &mut Edit,
+    past: &[Arc<View>],
+    (reader, formats): (&Reader, &Formats),
+    roots: Vec<Cid>,
+    is_whole: impl Fn(&View, &Cid) -> Result<bool>,
+) -> Result<()> {
+    const BATCH: usize = 256;
+    let (view, hash) = (next.reopen(), next.hash);
+    let gone = || Fault::Collected(view.backend.to_string());
+    let (mut revived, mut stamps) = (Places::new(hash.digest_len()), Vec::new());
+    let (mut numbers, mut seen, mut stack) =
+        (Digests::new(hash.digest_len()), HashSet::new(), roots);
+    while !stack.is_empty() {
+        let mut batch = Vec::new();
+        for cid in stack.split_off(stack.len().saturating_sub(BATCH)) {
+            let number =
+                hash.owns(&cid).then(|| numbers.insert(cid.hash().digest())).ok_or_else(gone)?;
+            if seen.insert((number, cid.codec())) && !is_whole(&view, &cid)? {
+                batch.push(cid);
+            }
+        }
+        let digests: Vec<_> = batch.iter().map(|cid| cid.hash().digest()).collect();
+        let mut nodes = Vec::new();
+        for ((cid, digest), found) in batch.iter().zip(&digests).zip(view.find(&digests)?) {
+            let Found { location, .. } = match found {
+                Some(found) => found,
+                None => {
+                    let found = bring_back(next, past, digest)?.ok_or_else(gone)?;
+                    stamps.extend(revived.add(digest, found.location).map(|_| found.stamp));
+                    found
+                }
+            };
+            nodes.push(
+                formats.codec(cid.codec()).is_none_or(|codec| !codec.is_leaf()).then_some(location),
+            );
+        }
+        let blocks = reader.read(&nodes, block_of)?.into_iter().zip(&batch).zip(&nodes);
+        for ((block, cid), _) in blocks.filter(|(_, node)| node.is_some()) {
+            let block =
+                block.filter(|block| hash.verifies(cid.hash().digest(), block)).ok_or_else(gone)?;
+            let mut push = |child: Link<'_>| Ok(stack.extend(child.to_cid()));
+            formats.children(hash, Link::from(cid), &block, &mut push).map_err(|_| gone())?;
+        }
+    }
+    if !stamps.is_empty() {
+        let (stage, seen) = (next.new_stage()?, next.head.clock);
+        let (listing, file) = revived.write(&stage, |number| stamps[number])?;
+        stage.finish(vec![file])?;
+        next.head.indexes.push(Listing { seen, ..listing });
+    }
+    Ok(())
+}
+
+/// Finds a block in the `past`, and has `next` keep its segment.
+fn bring_back(next: &mut Edit, past: &[Arc<View>], digest: &[u8]) -> Result<Option<Found>> {
+    for view in past {
+        let Some(found) = view.find(&[digest])?[0] else { continue };
+        let file = found.location.segment();
+        if next.segment(file)?.is_none() {
+            let Some(segment) = view.segment(file)? else { continue };
+            next.put(file_key(SEGMENT, file), &segment);
+            next.delete(file_key(CONDEMNED, file));
+            next.head.cuts.remove(&file);
+            next.head.cuts.extend(view.head.cuts.get(&file).map(|&cut| (file, cut)));
+        }
+        return Ok(Some(found));
+    }
+    Ok(None)
+}

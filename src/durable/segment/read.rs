@@ -1,0 +1,211 @@
+//! Reading many blocks with few reads, and decoding each frame once.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use bytes::{Buf, Bytes};
+
+use super::ahead::{Extent, Window};
+use super::frame::{self, FRAME, Frames};
+use crate::durable::backend::{Backend, File, Source};
+use crate::durable::cache::Cache;
+use crate::durable::fault::{Fault, Result};
+use crate::durable::index::Location;
+use crate::format::{Link, varint};
+use crate::host::lock;
+
+/// The reading side of one handle.
+pub(crate) struct Reader {
+    backend: Arc<dyn Backend>,
+    frames: Arc<Frames>,
+    sources: Mutex<Cache<File, Arc<dyn Source>>>,
+    /// Where the store is not local.
+    window: Mutex<Window>,
+    /// Where it is: the last stretch that a walk of lone small blocks has read.
+    trail: Mutex<Option<(Extent, Bytes)>>,
+}
+
+impl Reader {
+    const OPEN_SEGMENTS: u64 = 32;
+    /// Blocks keep their whole read alive, so the gaps in it count against memory too.
+    const MAX_GAP: u64 = 512;
+    /// Above this, a read costs little beside the bytes that it moves.
+    const SMALL: u64 = 4 << 10;
+    const MAX_TRAIL: u64 = 32 << 10;
+    /// The frames that are read before any is decoded.
+    const FRAMES_AT_ONCE: usize = 32;
+
+    pub(crate) fn new(backend: &Arc<dyn Backend>, frames: &Arc<Frames>) -> Self {
+        let (backend, frames, (window, trail)) =
+            (backend.clone(), frames.clone(), Default::default());
+        Self {
+            backend,
+            frames,
+            sources: Mutex::new(Cache::new(Self::OPEN_SEGMENTS)),
+            window,
+            trail,
+        }
+    }
+
+    /// Closes its files, and forgets what it has read ahead.
+    pub(crate) fn clear(&self) {
+        *lock(&self.sources) = Cache::new(Self::OPEN_SEGMENTS);
+        *lock(&self.window) = Window::default();
+        *lock(&self.trail) = None;
+    }
+
+    /// What `part` takes from the section at each location. One whose segment is gone or too short
+    /// is absent, and one in a damaged frame is empty.
+    pub(crate) fn read(
+        &self,
+        locations: &[Option<Location>],
+        part: impl Fn(Bytes) -> Bytes,
+    ) -> Result<Vec<Option<Bytes>>> {
+        let found = locations.iter().enumerate().filter_map(|(slot, at)| Some(((*at)?, slot)));
+        let mut wanted: Vec<_> = found.collect();
+        wanted.sort_unstable_by_key(|(at, _)| (!at.is_plain(), at.id, at.offset));
+        let (plain, framed) = wanted.split_at(wanted.partition_point(|(at, _)| at.is_plain()));
+        let mut parts = vec![None; locations.len()];
+
+        let extents: Vec<_> = plain.iter().map(|(at, _)| Extent::of(at)).collect();
+        for (&(_, slot), section) in plain.iter().zip(self.fetch(&extents)?) {
+            parts[slot] = section.map(&part);
+        }
+        self.decode(framed, |members, content| {
+            // A slice keeps its whole frame alive, which is fair only if much of that is wanted.
+            let dense =
+                2 * members.iter().map(|(at, _)| at.size as usize).sum::<usize>() >= content.len();
+            for &(Location { within, size, .. }, slot) in members {
+                let section =
+                    content.get(within as usize..).and_then(|rest| rest.get(..size as usize));
+                parts[slot] = Some(part(match section {
+                    Some(section) if dense => content.slice_ref(section),
+                    section => Bytes::copy_from_slice(section.unwrap_or_default()),
+                }));
+            }
+        })?;
+        Ok(parts)
+    }
+
+    /// The block at `location`. Where that is at hand, it spares the work of a batch.
+    pub(crate) fn read_one(&self, location: Location) -> Result<Option<Bytes>> {
+        let Location { id, offset, within, size, .. } = location;
+        if location.is_plain() {
+            return Ok(self.fetch(&[Extent::of(&location)])?.pop().flatten().map(block_of));
+        }
+        let copy = |content: Bytes| {
+            Some(Bytes::copy_from_slice(content.get(within as usize..)?.get(..size as usize)?))
+        };
+        match self.frames.get((id, offset)).and_then(copy) {
+            Some(section) => Ok(Some(block_of(section))),
+            None => Ok(self.read(&[Some(location)], block_of)?.pop().flatten()),
+        }
+    }
+
+    /// Shows `fill` the content of each frame that `wanted` lies in, with those that lie there.
+    fn decode(
+        &self,
+        wanted: &[(Location, usize)],
+        mut fill: impl FnMut(&[(Location, usize)], &Bytes),
+    ) -> Result<()> {
+        let key = |members: &[(Location, usize)]| (members[0].0.id, members[0].0.offset);
+        let mut misses = Vec::new();
+        for members in wanted.chunk_by(|(a, _), (b, _)| (a.id, a.offset) == (b.id, b.offset)) {
+            match self.frames.get(key(members)) {
+                Some(content) => fill(members, &content),
+                None => misses.push(members),
+            }
+        }
+        for batch in misses.chunks(Self::FRAMES_AT_ONCE) {
+            let extents: Vec<_> = batch.iter().map(|members| Extent::of(&members[0].0)).collect();
+            let (mut flights, brief) = (VecDeque::new(), batch.len() == 1);
+            let mut frames = batch.iter().zip(self.fetch(&extents)?);
+            loop {
+                if let Some((members, Some(bytes))) = frames.find(|(_, bytes)| bytes.is_some()) {
+                    let limit = FRAME.max(members[0].0.size as usize);
+                    flights.push_back((
+                        members,
+                        frame::spawn(brief, move || frame::decode(&bytes, limit)),
+                    ));
+                    if !brief && flights.len() < frame::depth() {
+                        continue;
+                    }
+                }
+                let Some((members, flight)) = flights.pop_front() else { break };
+                let content = flight.recv().map_err(|_| Fault::Thread)?;
+                content.iter().for_each(|content| self.frames.insert(key(members), content));
+                fill(members, &content.unwrap_or_default());
+            }
+        }
+        Ok(())
+    }
+
+    /// The bytes of `extents`, which are sorted.
+    fn fetch(&self, extents: &[Extent]) -> Result<Vec<Option<Bytes>>> {
+        match extents {
+            [] => Ok(Vec::new()),
+            _ if !self.backend.is_local() => {
+                let fetched = Window::fetch(&self.window, &*self.backend, extents);
+                fetched.inspect_err(|_| self.clear())
+            }
+            [lone] if lone.len() <= Self::SMALL => Ok(vec![self.follow(lone)?]),
+            _ => {
+                let mut fetched = Vec::with_capacity(extents.len());
+                for (span, members) in Extent::spans(extents, Self::MAX_GAP) {
+                    let bytes = self.read_now(&span)?;
+                    let part =
+                        |extent: &Extent| Some(bytes.slice(extent.within(&span, bytes.len())?));
+                    fetched.extend(members.iter().map(part));
+                }
+                Ok(fetched)
+            }
+        }
+    }
+
+    /// Reads ahead of a walk that asks for one small block at a time, as along a history. The
+    /// stretch doubles while the walk keeps to it.
+    fn follow(&self, extent: &Extent) -> Result<Option<Bytes>> {
+        let copy = |(stretch, bytes): &(Extent, Bytes)| {
+            Some(Bytes::copy_from_slice(&bytes[extent.within(stretch, bytes.len())?]))
+        };
+        let Range { start, end } = extent.range;
+        if let Some(bytes) = lock(&self.trail).as_ref().and_then(copy) {
+            return Ok(Some(bytes));
+        }
+        let end = match &*lock(&self.trail) {
+            Some((last, _))
+                if last.file == extent.file
+                    && (last.range.start..=last.range.end).contains(&start) =>
+            {
+                end.max(start + Self::MAX_TRAIL.min(2 * last.len()))
+            }
+            _ => end,
+        };
+        let stretch = Extent { file: extent.file, range: start..end };
+        let bytes = self.read_now(&stretch)?;
+        Ok(copy(lock(&self.trail).insert((stretch, bytes))))
+    }
+
+    /// As much of `extent` as its segment still has.
+    fn read_now(&self, extent: &Extent) -> Result<Bytes> {
+        let known = lock(&self.sources).get(&extent.file).cloned();
+        let source = match known.clone().map_or_else(|| self.backend.open(extent.file), Ok) {
+            Err(Fault::Missing(_)) => return Ok(Bytes::new()),
+            opened => opened?,
+        };
+        if known.is_none() {
+            lock(&self.sources).insert(extent.file, source.clone(), 1);
+        }
+        Ok(source.read(extent.range.clone()).wait()?.bytes)
+    }
+}
+
+/// The data in a section. If its head is damaged, whatever comes out fails the check of its hash.
+#[inline]
+pub(crate) fn block_of(mut section: Bytes) -> Bytes {
+    let mut data = &section[..];
+    _ = varint::take(&mut data).and_then(|_| Link::take(&mut data));
+    section.advance(section.len() - data.len());
+    section
+}
