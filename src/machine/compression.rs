@@ -72,6 +72,10 @@ impl Dial {
         _ = self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, change);
     }
 
+    pub(crate) fn is_fixed(&self) -> bool {
+        self.0.load(Ordering::Relaxed) & Self::FIXED != 0
+    }
+
     pub(crate) fn fix(&self, level: u8) {
         self.0.store(level.min(Compression::MAX) | Self::FIXED, Ordering::Relaxed);
     }

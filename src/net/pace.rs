@@ -3,25 +3,42 @@
 use std::io::{self, IoSlice, Read, Write};
 use std::time::{Duration, Instant};
 
-use crate::machine::{Compression, Dial};
+use crate::machine::Dial;
 
 /// A stream that turns a session's dial.
 pub(super) struct Paced<S> {
     stream: S,
     dial: Dial,
     pacer: Pacer,
+    /// The level that the host started with.
+    usual: u8,
     last_write: Instant,
+    /// Whether nothing has been read since then.
+    unanswered: bool,
 }
 
 impl<S> Paced<S> {
     pub(super) fn new(stream: S, dial: Dial) -> Self {
-        Self { stream, dial, pacer: Pacer::default(), last_write: Instant::now() }
+        Self {
+            stream,
+            usual: dial.get(),
+            dial,
+            pacer: Pacer::default(),
+            last_write: Instant::now(),
+            unanswered: false,
+        }
     }
 }
 
 impl<S: Read> Read for Paced<S> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.stream.read(buffer)
+        let count = self.stream.read(buffer)?;
+        // Buffers hide the speed of a link for megabytes. Until they fill, its length is a hint.
+        if std::mem::take(&mut self.unanswered) && !self.pacer.judged {
+            let far = self.last_write.elapsed() >= Pacer::FAR;
+            self.dial.set(if far { Pacer::FAR_LEVEL } else { self.usual });
+        }
+        Ok(count)
     }
 }
 
@@ -34,6 +51,7 @@ impl<S: Write> Write for Paced<S> {
         let start = Instant::now();
         let (count, end) = (self.stream.write_vectored(slices)?, Instant::now());
         let elapsed = end - std::mem::replace(&mut self.last_write, end);
+        self.unanswered = true;
         self.dial.set(self.pacer.wrote(count, end - start, elapsed, self.dial.get()));
         Ok(count)
     }
@@ -52,6 +70,8 @@ struct Pacer {
     blocked: Duration,
     /// The bytes that the link has taken since it last kept the writer waiting.
     unhindered: usize,
+    /// Whether it has chosen a level yet.
+    judged: bool,
 }
 
 impl Pacer {
@@ -59,6 +79,9 @@ impl Pacer {
     const PERIOD_BYTES: usize = 8 << 20;
     /// Buffers along the way take this much at once, however slow the link behind them is.
     const BUFFERED: usize = 24 << 20;
+    /// A peer that takes this long to answer is probably beyond the local network.
+    const FAR: Duration = Duration::from_millis(10);
+    const FAR_LEVEL: u8 = 6;
     /// The levels, each with the bytes a second that one core can put on the wire at it.
     const LEVELS: [(u8, f64); 5] = [(9, 6e6), (6, 16e6), (3, 60e6), (1, 150e6), (0, f64::MAX)];
 
@@ -71,7 +94,8 @@ impl Pacer {
         if self.elapsed < Self::PERIOD && self.bytes < Self::PERIOD_BYTES {
             return level;
         }
-        let Self { bytes, elapsed, blocked, unhindered } = std::mem::take(self);
+        let Self { bytes, elapsed, blocked, unhindered, judged } = std::mem::take(self);
+        self.judged = true;
         let mut levels = Self::LEVELS.into_iter();
         if 2 * blocked > elapsed {
             let rate = bytes as f64 / elapsed.as_secs_f64();
@@ -79,7 +103,8 @@ impl Pacer {
         }
         // The link waits for the encoder, or else only its buffers do.
         self.unhindered = unhindered + bytes;
-        if self.unhindered < Self::BUFFERED && level <= Compression::USUAL {
+        if self.unhindered < Self::BUFFERED {
+            self.judged = judged;
             return level;
         }
         self.unhindered = self.unhindered.saturating_sub(Self::PERIOD_BYTES);

@@ -104,7 +104,8 @@ impl Batcher {
             progress.bytes += block_bytes as u64;
         });
 
-        let level = dag.port.dial().get();
+        let dial = dag.port.dial();
+        let level = dial.get();
         let compress = level > 0 && size <= Batch::MAX_SIZE;
         let noise = !compress || (inner_bytes < size / 8 && noise::is_noise(sections.pieces()));
         let resting = noise && self.rest > 0;
@@ -132,14 +133,21 @@ impl Batcher {
             workspace.buffer.reserve_exact(size);
             sections.pieces().for_each(|piece| workspace.buffer.extend_from_slice(piece));
             let held = workspace.buffer.capacity();
-            // Where all that is left to do is to find long matches, the lowest level is as good.
-            let lowest = self.matched && !chosen.is_empty() && level <= Compression::USUAL;
-            let level = if lowest { 1 } else { level };
+            let level = match self.matched {
+                _ if chosen.is_empty() || (dial.is_fixed() && level > Compression::USUAL) => level,
+                // All that is left to do is to find long matches, which any level does as well.
+                true => 1,
+                // A higher level spends its time on the bases.
+                false => level.min(Compression::USUAL),
+            };
+            // The next batch is to have room for as many bases to the byte as this one took.
+            let fits = (max_prefix as u64 * size as u64 / (workspace.start as u64 * 5 / 4))
+                .min(1 << 30) as usize;
             let encoding = Encoding::start(workspace, dag.graph.hash(), level, self.spawn);
             self.queue.push_back((Sealed::Encoding { encoding, on_trial: noise }, held));
             // A trial that may well fail stays small.
             if !noise || self.fruitless == 0 {
-                self.target = (4 * self.target).min(self.max_target);
+                self.target = (4 * self.target).min(fits.max(Self::PLAIN)).min(self.max_target);
             }
         }
         while matches!(self.queue.front(), Some((Sealed::Plain(_), _))) {

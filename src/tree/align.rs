@@ -1,11 +1,11 @@
 //! Lining up the links of two versions of an object.
 
 use alloc::vec::Vec;
-use core::{cmp::Ordering, iter, ops::Range};
+use core::{cmp::Ordering, hash::Hash, iter, ops::Range};
 
 use hashbrown::HashMap;
 
-use super::{Piece, Ref};
+use super::Piece;
 
 /// The items of two sorted lists, with equal ones side by side.
 pub(super) fn join<'a, T>(
@@ -47,20 +47,39 @@ pub(super) fn cancel_anywhere(
     new: &mut Vec<Piece>,
     anchors: &mut Vec<(u64, u64)>,
 ) {
-    // For each list, how often a link occurs, and where it last does.
-    let mut seen: HashMap<Ref, [(usize, u64); 2]> = HashMap::new();
-    for (side, list) in [&*old, &*new].into_iter().enumerate() {
-        for piece in list {
-            let (count, start) = &mut seen.entry(piece.link.clone()).or_default()[side];
-            (*count, *start) = (*count + 1, piece.start);
+    let seen = tally(
+        [&*old, &*new].map(|list| list.iter().map(|it| (it.link.clone(), it.start))),
+        anchors,
+    );
+    old.retain(|piece| seen[&piece.link][1].0 == 0);
+    new.retain(|piece| seen[&piece.link][0].0 == 0);
+}
+
+/// Adds anchors where two chunks in a row have the same sizes in both lists. Content decides where
+/// a chunk ends, so those are nearly always the same chunks, edited in place.
+pub(super) fn anchor_by_size(old: &[Piece], new: &[Piece], anchors: &mut Vec<(u64, u64)>) {
+    let sizes = |two: &[Piece]| ((two[0].size, two[1].size), two[1].start);
+    tally([old, new].map(|list| list.windows(2).map(sizes)), anchors);
+}
+
+/// For each key, how often each list has it, and where it last does. One that each has once
+/// becomes an anchor.
+fn tally<K: Eq + Hash>(
+    lists: [impl Iterator<Item = (K, u64)>; 2],
+    anchors: &mut Vec<(u64, u64)>,
+) -> HashMap<K, [(usize, u64); 2]> {
+    let mut seen: HashMap<K, [(usize, u64); 2]> = HashMap::new();
+    for (side, list) in lists.into_iter().enumerate() {
+        for (key, at) in list {
+            let (count, start) = &mut seen.entry(key).or_default()[side];
+            (*count, *start) = (*count + 1, at);
         }
     }
     anchors.extend(seen.values().filter_map(|sides| match *sides {
         [(1, old), (1, new)] => Some((new, old)),
         _ => None,
     }));
-    old.retain(|piece| seen[&piece.link][1].0 == 0);
-    new.retain(|piece| seen[&piece.link][0].0 == 0);
+    seen
 }
 
 /// The first few of `pieces` at `depth` that overlap `range`. They are sorted by depth and start.

@@ -134,7 +134,11 @@ impl<T> Compared<T> {
         let before = next.checked_sub(1).map_or((0, 0), |place| self.anchors[place]);
         let after = self.anchors.get(next).copied().unwrap_or((self.new.size, self.old.size));
         let mut found: Vec<&Piece> = vec![];
-        for (from, to) in [before, after] {
+        // The bytes between them may have come or gone at either end, or all along the way.
+        let (gap, old_gap) = (after.0.saturating_sub(before.0), after.1.saturating_sub(before.1));
+        let part = u128::from(new.start - before.0) * u128::from(old_gap) / u128::from(gap.max(1));
+        let between = (new.start, before.1.saturating_add(part as u64));
+        for (from, to) in [before, after].into_iter().chain((gap > 0).then_some(between)) {
             let moved = |at: u64| at.saturating_add(to).saturating_sub(from);
             for piece in align::overlapping(old, new.depth, moved(new.start)..moved(new.end())) {
                 if !found.iter().any(|known| core::ptr::eq(*known, piece)) {
@@ -166,6 +170,9 @@ impl<T> Compared<T> {
     fn finish(&mut self) {
         self.objects().into_iter().for_each(|(_, object)| object.sort());
         self.cancel(|object| &mut object.links);
+        if self.new.shape == Shape::File && self.new.links.len() > 1 {
+            align::anchor_by_size(&self.old.links, &self.new.links, &mut self.anchors);
+        }
         self.anchors.sort_unstable();
     }
 }

@@ -60,7 +60,10 @@ fn edits_insertions_and_appends_to_a_large_file_cost_their_own_bytes() {
     // No chunk stays as it was, and all have moved far.
     (0..file.len()).step_by(100_000).for_each(|at| file[at] ^= 1);
     write(&world, "large", &file[3 << 20..]);
-    assert_small(&world, "a cut from the front", 200_000);
+    assert_small(&world, "a cut from the front", 50_000);
+    let grown = file[3 << 20..].chunks(50_000).flat_map(|part| [part, &[0; 5000]].concat());
+    write(&world, "large", &Vec::from_iter(grown));
+    assert_small(&world, "growth all along", 300_000);
 }
 
 #[test]
