@@ -196,6 +196,6 @@ impl Files {
 
 pub(crate) fn snapshot(store: &MemoryStore, dir: &Path) -> Cid {
     let mut options = Snapshot::new(dir, name("snapshot"));
-    options.force = true;
+    (options.force, options.allow_empty) = (true, true);
     root(store, files::snapshot(store, &options).unwrap().change.new.unwrap())
 }

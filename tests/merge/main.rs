@@ -10,5 +10,6 @@ mod ancestry;
 mod command;
 mod costs;
 mod files;
+mod model;
 mod trees;
 mod untrusted;

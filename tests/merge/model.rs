@@ -68,14 +68,24 @@ impl Model {
     fn run(seed: u64) -> Self {
         let scratch = scratch();
         let writers = [0, 1, 2].map(|n| {
-            let [dir, cache] = ["dir", "cache"].map(|what| scratch.path().join(format!("{what}{n}")));
+            let [dir, cache] =
+                ["dir", "cache"].map(|what| scratch.path().join(format!("{what}{n}")));
             Files::default().write(&dir, &Files::default());
             Writer { store: MemoryStore::new(), dir, cache }
         });
         writers.iter().for_each(Writer::snapshot);
         let (written, removed, contested, merges) = Default::default();
         let rng = Rng::with_seed(seed);
-        let mut model = Self { _scratch: scratch, writers, rng, written, removed, contested, merges, criss_crosses: 0 };
+        let mut model = Self {
+            _scratch: scratch,
+            writers,
+            rng,
+            written,
+            removed,
+            contested,
+            merges,
+            criss_crosses: 0,
+        };
         for _ in 0..30 {
             let (us, them) = (model.rng.usize(..3), model.rng.usize(1..3));
             let them = (us + them) % 3;
@@ -83,7 +93,9 @@ impl Model {
             let [ours, theirs] = [us, them].map(|writer| model.writers[writer].store.fork());
             match model.rng.u8(..4) {
                 0 => {}
-                1 => [(us, theirs), (them, ours)].iter().for_each(|(to, from)| model.pull(*to, from)),
+                1 => {
+                    [(us, theirs), (them, ours)].iter().for_each(|(to, from)| model.pull(*to, from))
+                }
                 _ => model.pull(us, &theirs),
             }
         }
@@ -113,10 +125,13 @@ impl Model {
             let bases = job::merge_bases(tips[0].into(), tips[1].into(), Config::default());
             let bases = blocking::local(bases, store).unwrap();
 
-            options.on_conflict = [OnConflict::Ours, OnConflict::Theirs, OnConflict::Both][self.rng.usize(..3)];
+            options.on_conflict =
+                [OnConflict::Ours, OnConflict::Theirs, OnConflict::Both][self.rng.usize(..3)];
             let keeps_both = options.on_conflict == OnConflict::Both;
             let clashes = blocking::local(job::merge(options), store).unwrap().clashes;
-            let clashed = |path: &str| clashes.iter().any(|clash| is_within(path, str::from_utf8(&clash.path).unwrap()));
+            let clashed = |path: &str| {
+                clashes.iter().any(|clash| is_within(path, str::from_utf8(&clash.path).unwrap()))
+            };
             let contested = &contents(&ours, clashed) | &contents(&theirs, clashed);
             let merged = Files::restored(store, writer.tip());
             assert!(!keeps_both || contested.is_subset(&contents(&merged, |_| true)));
@@ -125,7 +140,10 @@ impl Model {
             self.criss_crosses += usize::from(bases.len() > 1);
             if let [base] = bases[..] {
                 let base = Files::restored(store, base);
-                assert_eq!(clashes.is_empty().then_some(merged), Files::merge([&base, &ours, &theirs]));
+                assert_eq!(
+                    clashes.is_empty().then_some(merged),
+                    Files::merge([&base, &ours, &theirs])
+                );
                 self.merges.push([base, ours, theirs]);
             }
         }
@@ -142,25 +160,32 @@ fn three_writers_converge_and_lose_no_edit_without_a_conflict() {
     let (mut merges, mut criss_crosses, mut kept) = (0, 0, 0);
     for seed in seeds() {
         let model = Model::run(seed);
-        let [first, second, third] = model.writers.each_ref().map(|writer| (writer.tip(), Files::read(&writer.dir)));
+        let [first, second, third] =
+            model.writers.each_ref().map(|writer| (writer.tip(), Files::read(&writer.dir)));
         assert!(first == second && first == third, "seed {seed}");
         let left = &contents(&first.1, |_| true) - &model.contested;
         assert_eq!(left, &(&model.written - &model.removed) - &model.contested, "seed {seed}");
-        (merges, criss_crosses, kept) = (merges + model.merges.len(), criss_crosses + model.criss_crosses, kept + left.len());
+        (merges, criss_crosses, kept) =
+            (merges + model.merges.len(), criss_crosses + model.criss_crosses, kept + left.len());
     }
     println!("{merges} merges with one base, {criss_crosses} with several, {kept} edits kept");
     assert!(merges > 0 && criss_crosses > 0 && kept > 0);
 }
 
-/// Git's merge of the same files, if that is clean. Each file is one line, so it merges no text.
+/// Git's merge of the same files, if that is clean and sees no rename. Each file is one line, so it merges no text.
 fn git_merge(versions: &[Files; 3]) -> Option<Files> {
     let (scratch, mut script) = (scratch(), String::new());
     for (branch, files) in ["base", "ours", "theirs"].into_iter().zip(versions) {
         let from = if branch == "base" { "" } else { "from refs/heads/base\n" };
-        _ = writeln!(script, "commit refs/heads/{branch}\ncommitter test <test@localhost> 0 +0000\ndata 0\n{from}deleteall");
+        _ = writeln!(
+            script,
+            "commit refs/heads/{branch}\ncommitter test <test@localhost> 0 +0000\ndata 0\n{from}deleteall"
+        );
         for (path, item) in &files.0 {
             let (mode, data) = match item {
-                Item::File { content, executable } => (if *executable { 100755 } else { 100644 }, content),
+                Item::File { content, executable } => {
+                    (if *executable { 100755 } else { 100644 }, content)
+                }
                 Item::Symlink(target) => (120000, target),
                 Item::Directory => continue,
             };
@@ -169,7 +194,8 @@ fn git_merge(versions: &[Files; 3]) -> Option<Files> {
     }
     std::fs::write(scratch.path().join("script"), script).unwrap();
     let commands = "umask 022; git init -q; git fast-import --quiet < script
-        tree=$(git -c merge.renames=false merge-tree --write-tree ours theirs) || exit $(($? - 1))
+        for side in ours theirs; do git diff --quiet -M --diff-filter=R base $side || exit 0; done
+        tree=$(git merge-tree --write-tree ours theirs) || exit $(($? - 1))
         mkdir out; git read-tree $tree; git checkout-index --all --prefix=out/";
     succeeds(Command::new("sh").args(["-ec", commands]).current_dir(&scratch));
     let out = scratch.path().join("out");
@@ -184,7 +210,8 @@ fn where_gits_merge_is_clean_ours_gives_the_same_files() {
         all += 1;
         let Some(expected) = git_merge(&versions) else { continue };
         let store = MemoryStore::new();
-        let trees = versions.each_ref().map(|files| Some(files.without_empty_directories().tree(&store)));
+        let trees =
+            versions.each_ref().map(|files| Some(files.without_empty_directories().tree(&store)));
         let merged = merge_trees(&store, &store, trees, OnConflict::Refuse).unwrap();
         assert_eq!(merged.clashes, [], "{versions:?}");
         let merged = Files::restored(&store, root(&store, merged.change.new.unwrap()));
