@@ -162,7 +162,7 @@ fn a_new_time_alone_clashes_with_nothing() {
                 node(
                     &store,
                     Data { data, mtime, ..Data::new(Kind::File) },
-                    &[("", Cid::default()); 0],
+                    &Vec::<(&str, _)>::new(),
                 ),
             )
         });
