@@ -144,10 +144,37 @@ impl Field<'_> {
                     ("rsync", ":", &mirror, same),
                 ],
             );
+            self.daily_work();
         }
         println!(
             "| serve {workload} | dagsync | | | | {} |",
             measure::peak_mib(dagsync.child.id())
+        );
+    }
+
+    /// Deploys one changed file, and lists one. rsync does not wait for the disk, and dagsync does.
+    fn daily_work(&mut self) {
+        self.run("rm -rf out; dagsync --store copy restore main www; rsync -a files/ out");
+        let edit = "date +%s%N > \"$(find files -type f | head -1)\"; sleep 1";
+        let deploy = "dagsync -q --store source snapshot files --name main
+            dagsync -q --store copy pull source; dagsync -q --store copy restore main www";
+        self.contest(
+            "deploy one file",
+            &[
+                ("dagsync", edit, deploy, "diff -r files www"),
+                ("rsync", edit, "rsync -a --delete files/ out", "diff -r files out"),
+            ],
+        );
+
+        self.run(&format!("{deploy}; {GIT_COMMIT}"));
+        let git = "git --git-dir source.git --work-tree files status --short > listed";
+        let one_line = "test $(wc -l < listed) = 1";
+        self.contest(
+            "status",
+            &[
+                ("dagsync", edit, "dagsync --store source status files > listed", one_line),
+                ("git", edit, git, one_line),
+            ],
         );
     }
 

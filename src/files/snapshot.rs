@@ -351,7 +351,9 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
                 match [base, last.as_ref(), offered.as_ref()].contains(&Some(tree)) {
                     true => _ = names.insert(name.as_str().into(), tree.clone()),
                     false if *force => {}
-                    false if base.is_some() => return Err(Error::Moved(name.clone())),
+                    false if base.is_some() && cache.record().is_some() => {
+                        return Err(Error::Moved(name.clone()));
+                    }
                     false => return Err(Error::Unrelated(name.clone())),
                 }
             }

@@ -35,14 +35,6 @@ impl Target {
         let (start, steps) = counted.ok_or_else(|| NotFound::Name(name.clone()))?;
         start.start(names).map(|(cid, more)| (cid, steps.saturating_add(more)))
     }
-
-    /// The CID, given where names point.
-    pub(crate) fn resolve(&self, names: &BTreeMap<Name, Cid>) -> Result<Cid, Error> {
-        match self {
-            Self::Name(name) => Ok(*names.get(name).ok_or_else(|| NotFound::Name(name.clone()))?),
-            Self::Cid(cid) => Ok(*cid),
-        }
-    }
 }
 
 impl From<Name> for Target {

@@ -56,8 +56,8 @@ pub(crate) async fn diff(
         }
         for mut compared in batch {
             let pair = &mut pairs[compared.tag];
-            Side::fill(&mut pair.old, &mut compared.old);
-            Side::fill(&mut pair.new, &mut compared.new);
+            Side::fill(&mut pair.old, &mut compared.old, false);
+            Side::fill(&mut pair.new, &mut compared.new, pair.old.is_none());
             let inner = enter(&compared, &mut pairs, &mut places, &mut walk);
             held += inner.len();
             pairs[compared.tag].inner = inner;
@@ -128,11 +128,12 @@ impl Pair {
 }
 
 impl Side {
-    /// Takes what was read, and leaves in `object` only links that are entries.
-    fn fill(side: &mut Option<Self>, object: &mut Object) {
+    /// Takes what was read, and leaves in `object` only links that are entries. Those of a faulty
+    /// directory stay only if it is `alone`, since the ones that are lost would pass for differences.
+    fn fill(side: &mut Option<Self>, object: &mut Object, alone: bool) {
         if let Some(side) = side {
             (side.shape, side.meta, side.fault) = (object.shape, object.meta, object.fault.take());
-            if side.shape != Shape::Directory || side.fault.is_some() {
+            if side.shape != Shape::Directory || side.fault.is_some() && !alone {
                 mem::take(&mut object.links);
             }
         }

@@ -5,6 +5,7 @@ mod common;
 
 mod command;
 mod exclude;
+mod guides;
 mod kills;
 mod kubo;
 mod nightly;

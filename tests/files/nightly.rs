@@ -11,29 +11,32 @@ const DAILY: usize = 20_000;
 
 /// The shell block in the manual that holds `marker`.
 fn recipe(marker: &str) -> &'static str {
-    let blocks = include_str!("../../docs/files.md").split("```sh\n").skip(1);
+    let blocks = include_str!("../../docs/guides/backup.md").split("```sh\n").skip(1);
     let mut scripts = blocks.map(|block| block.split_once("```").unwrap().0);
     scripts.find(|script| script.contains(marker)).unwrap()
 }
 
-/// A scene whose `date` reads `$TODAY`, and whose `ssh` leads to its directory `vault`.
-fn machines() -> Scene {
+/// A scene whose `date` reads `$TODAY`, and whose `ssh` leads to the directory `host`.
+pub(crate) fn machines(host: &str) -> Scene {
     let scene = Scene::in_memory();
-    let ssh = r#"while [ "$1" != vault ]; do shift; done; shift; cd "$VAULT" && exec sh -c "$*""#;
+    let home = scene.at(host).display().to_string();
+    let ssh = &*format!(
+        r#"while [ "$1" != {host} ]; do shift; done; shift; cd '{home}' && exec sh -c "$*""#
+    );
     for (program, script) in [("bin/ssh", ssh), ("bin/date", r#"echo "$TODAY""#)] {
         scene.write(program, format!("#!/bin/sh\n{script}\n"));
         scene.chmod(program, 0o755);
     }
-    scene.mkdir("vault");
+    scene.mkdir(host);
     scene
 }
 
-fn run(scene: &Scene, home: &str, today: &str, script: &str) -> Output {
+pub(crate) fn run(scene: &Scene, home: &str, today: &str, script: &str) -> Output {
     let ours = [scene.at("bin"), Path::new(DAGSYNC).parent().unwrap().into()];
     let path = env::var_os("PATH").unwrap();
     let mut sh = scene.command("sh");
     sh.env("PATH", env::join_paths(ours.into_iter().chain(env::split_paths(&path))).unwrap());
-    sh.env("HOME", scene.at(home)).env("VAULT", scene.at("vault")).env("TODAY", today);
+    sh.env("HOME", scene.at(home)).env("TODAY", today);
     sh.current_dir(scene.at(home)).args(["-ec", script]).output().unwrap()
 }
 
@@ -47,7 +50,7 @@ fn disk_usage(path: &Path) -> usize {
 
 #[test]
 fn a_year_of_nightly_backups_stays_bounded_and_restores() {
-    let scene = machines();
+    let scene = machines("vault");
     scene.write("home/Documents/archive/steady", noise(0, STEADY));
     let lengths = [31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31];
     let dates = (1..)
@@ -87,7 +90,7 @@ fn a_year_of_nightly_backups_stays_bounded_and_restores() {
 
 #[test]
 fn losing_the_local_store_erases_no_backup() {
-    let scene = machines();
+    let scene = machines("vault");
     for date in ["2026-01-01", "2026-01-02"] {
         scene.write("home/Documents/file", date);
         stdout(run(&scene, "home", date, recipe("prune()")));
@@ -98,7 +101,7 @@ fn losing_the_local_store_erases_no_backup() {
 
 #[test]
 fn pruning_passes_no_other_name_to_a_shell() {
-    let scene = machines();
+    let scene = machines("vault");
     scene.write("home/Documents/file", "");
     for day in 1..=31 {
         scene
@@ -107,4 +110,24 @@ fn pruning_passes_no_other_name_to_a_shell() {
     scene.dagsync("--store vault/backup snapshot src --name nightly/0;false");
     stdout(run(&scene, "home", "2026-02-01", recipe("prune()")));
     assert_eq!(scene.dagsync("--store vault/backup refs").lines().count(), 31);
+}
+
+#[test]
+fn an_unmounted_source_rotates_no_backup_away() {
+    let scene = machines("vault");
+    scene.write("home/Documents/file", "only copy");
+    stdout(run(&scene, "home", "2026-01-01", recipe("prune()")));
+    scene.sh("mv home/Documents unmounted; mkdir home/Documents");
+    assert_eq!(run(&scene, "home", "2026-01-02", recipe("prune()")).status.code(), Some(1));
+    assert_eq!(scene.dagsync("--store vault/backup refs").lines().count(), 1);
+}
+
+#[test]
+fn what_can_be_read_is_pushed_although_something_cannot() {
+    let scene = machines("vault");
+    scene.write("home/Documents/file", "fine");
+    // Not even root gets past an ignore file of this size.
+    scene.write("home/Documents/sub/.dagsyncignore", vec![b'\n'; 2 << 20]);
+    assert_eq!(run(&scene, "home", "2026-01-01", recipe("prune()")).status.code(), Some(3));
+    assert_eq!(scene.dagsync("--store vault/backup cat nightly/2026-01-01 --path file"), "fine");
 }

@@ -187,6 +187,25 @@ fn a_bad_block_changes_nothing() {
 }
 
 #[test]
+fn keeping_going_saves_what_a_lost_shard_leaves_and_deletes_nothing_on_its_account() {
+    let scene = Scene::in_memory();
+    let fill = |content| (0..1100).for_each(|i| scene.write(&format!("src/{i:0>250}"), content));
+    fill("old");
+    scene.snapshot();
+    scene.update("old", |_| {}).unwrap();
+    fill("new");
+    let top = scene.store.block(&scene.snapshot().tree).unwrap();
+    let links = dagsync::format::dag_pb::Node::decode(&top).unwrap().links;
+    let shard = links.iter().find(|link| link.name.unwrap().len() == 2).unwrap();
+    scene.store.discard(&[*shard.link.to_cid().unwrap().hash()]).unwrap();
+
+    let done = scene.update("out", |it| it.keep_going = true).unwrap();
+    assert!(done.failed.len() == 1 && (1080..1100).contains(&done.written.files), "{done:?}");
+    assert!(matches!(scene.update("old", |it| it.keep_going = true), Err(Error::BadBlock { .. })));
+    assert_eq!(scene.status("old"), "");
+}
+
+#[test]
 fn an_edit_that_is_made_during_the_update_survives() {
     let scene = edited("echo theirs > a; rm b; touch new", ":");
     let meddle = || _ = scene.sh("cd out; for f in a b new; do echo late > $f; done");

@@ -38,13 +38,11 @@ pub(super) fn apply(root: &Root<'_>, plan: &Plan<'_>, done: &mut Restored) -> Re
         let staging = staging.map_err(root.writing(path))?;
         for step in &visit.steps {
             let path = path.join(as_path(step.name));
-            let is_staged = |staging: &OwnedFd| {
-                let full = root.full(&path);
-                step.put.is_some_and(|put| put.pair.fault().is_none())
-                    && (done.failed.binary_search_by(|(it, _)| it.cmp(&full)).is_err()
-                        || matches!(root::look(staging, as_path(step.name)), Ok(Some(_))))
+            let is_staged = |staging: &&OwnedFd| {
+                done.failed.is_empty()
+                    || matches!(root::look(staging, as_path(step.name)), Ok(Some(_)))
             };
-            let staging = staging.as_ref().filter(|it| done.failed.is_empty() || is_staged(it));
+            let staging = staging.as_ref().filter(is_staged);
             let full = || root.full(&path);
             if (step.put.is_none() || staging.is_some())
                 && !take(step, at, staging, done, full).map_err(root.writing(&path))?

@@ -18,11 +18,11 @@ use std::path::{Path, PathBuf};
 use cid::Cid;
 
 use self::plan::Planner;
-use super::cache::Cache;
+use super::cache::{self, Cache};
 use super::damage::Tracer;
 use super::reader::{Reader, lone_name};
 use super::record::{Bases, Place, RawPath, Record, Unflushed, Update};
-use super::root::Root;
+use super::root::{Root, as_path};
 use super::status::{self, Overlay, Survey};
 use super::{Error, Notice, Result, Tally, flush};
 use crate::error::NotFound;
@@ -190,6 +190,8 @@ fn run<S: Store + Sync + ?Sized>(
             true
         }
     };
+    // The cache must exist to be known. If it cannot, writing to it will say so.
+    _ = options.cache.as_deref().map(cache::create);
     let mut cache = None;
     let outcome = Root::open(path, [&options.store_directory, &options.cache]).and_then(|root| {
         let go_on = || super::go_on(on_progress(Tally::default()));
@@ -239,7 +241,9 @@ impl<S: Store + Sync + ?Sized> Job<'_, '_, S> {
         let (before, mut done) = (self.record.clone(), Restored::default());
         let durably = !is_empty && (!plan.is_idle() || recovering);
         let touched = plan.touched();
-        if !plan.is_idle() || is_empty {
+        let faulty = differences.iter().filter(|it| it.fault().is_some());
+        let faults: Vec<_> = faulty.flat_map(|it| faults(root, it)).collect();
+        if !plan.is_idle() || is_empty || !faults.is_empty() {
             let mut trees = resumed.trees;
             trees.retain(|tree| *tree != source.tree && olds.contains(&Some(tree.clone())));
             trees.push(source.tree.clone());
@@ -261,6 +265,9 @@ impl<S: Store + Sync + ?Sized> Job<'_, '_, S> {
                 _ = self.save(false);
             }
         })?;
+        done.failed.extend(faults);
+        done.failed.sort_by(|a, b| a.0.cmp(&b.0));
+        done.failed.dedup_by(|a, b| a.0 == b.0);
         done.notices = std::mem::take(&mut plan.notices);
         done.notices.extend(self.switch().filter(|_| !plan.is_idle()));
         let late = apply::apply(root, &plan, &mut done);
@@ -401,11 +408,26 @@ fn limit(options: &Restore) -> usize {
 
 /// Fails if a directory of the new tree is unusable, unless the rest is wanted all the same.
 fn checked(differences: Differences, options: &Restore) -> Result<Differences> {
-    let top = || differences.top().filter(|top| !top.has_inner())?.fault();
+    let top = || differences.top().filter(|top| !plan::is_usable(top))?.fault();
     match if options.keep_going { top() } else { differences.fault() } {
         Some(fault) => Err(fault.clone().into()),
         None => Ok(differences),
     }
+}
+
+/// The entries that are unusable, or are directories that have lost some of their own.
+fn faults(root: &Root<'_>, differences: &Differences) -> Vec<(PathBuf, Error)> {
+    let (mut walk, mut faults) = (differences.walk(), Vec::new());
+    while let Some((_, pair)) = walk.next() {
+        if let Some(fault) = pair.fault() {
+            // The path is only shown, so an unsafe name in it does no harm.
+            faults.push((root.full(as_path(walk.path())), fault.clone().into()));
+        }
+        if !plan::is_usable(pair) {
+            walk.skip_inner();
+        }
+    }
+    faults
 }
 
 /// Adds to the error of a bad block the paths that it affects.

@@ -13,7 +13,7 @@ use crate::error::Corrupt;
 use crate::files::reader::Reader;
 use crate::files::record::RawPath;
 use crate::files::root::{self, MAX_DEPTH, Opener, Root, STAGING, as_path};
-use crate::files::{Notice, Result};
+use crate::files::{Error, Notice, Result};
 use crate::job::{Difference, Edit};
 use crate::store::Store;
 use crate::tree::{self, DIRECTORY_MODE, Differences, MODE_BITS, Meta, Pair, Shape, Side};
@@ -41,6 +41,11 @@ impl<'a> Entry<'a> {
     fn was_directory(&self) -> bool {
         self.old().is_some_and(is_directory)
     }
+}
+
+/// Whether it has no fault, or is a new directory of which some entries can still be read.
+pub(super) fn is_usable(pair: &Pair) -> bool {
+    pair.fault().is_none() || pair.old.is_none() && pair.has_inner()
 }
 
 pub(super) fn is_directory(side: &Side) -> bool {
@@ -177,7 +182,7 @@ impl<S: Store + Sync + ?Sized> Planner<'_, S> {
         let judge = |group: &[(&'a [u8], Entry<'a>)]| {
             let (name, versions) = (group[0].0, group.iter().map(|&(_, entry)| entry).collect());
             if name == STAGING.as_bytes() {
-                return Err(crate::Error::from(Corrupt::UnsafeName(tree::shown(name))).into());
+                return Err(reserved());
             }
             let verdict = self.judge(at, path, name, versions);
             Ok((name, verdict.map_err(|cause| root.reading(&path.join(as_path(name)))(cause))?))
@@ -191,8 +196,12 @@ impl<S: Store + Sync + ?Sized> Planner<'_, S> {
         at: Option<&OwnedFd>,
         parent: &Path,
         name: &'a [u8],
-        versions: Vec<Entry<'a>>,
+        mut versions: Vec<Entry<'a>>,
     ) -> io::Result<Verdict<'a>> {
+        versions.retain(|it| is_usable(it.pair));
+        if versions.is_empty() {
+            return Ok(Verdict::default());
+        }
         let new = versions[0].side();
         let put = versions.iter().find(|it| !it.was_directory()).or(versions.first());
         let put = put.copied().filter(|_| new.is_some());
@@ -214,12 +223,8 @@ impl<S: Store + Sync + ?Sized> Planner<'_, S> {
                 ..Visit::default()
             }))
         };
-        // Staging reports it. Not even its name is to be trusted.
-        if versions[0].pair.fault().is_some() {
-            return Ok(Verdict { step: step(None), ..Verdict::default() });
-        }
         let found = match at.map(|at| root::look(at, as_path(name))) {
-            // Staging reports this too.
+            // Staging reports it.
             Some(Err(cause)) if cause.kind() == io::ErrorKind::InvalidFilename => None,
             found => found.transpose()?.flatten(),
         };
@@ -276,6 +281,11 @@ impl<S: Store + Sync + ?Sized> Planner<'_, S> {
             || olds.any(|old| Some(mode_of(old.meta)) == had);
         Meta { mode: Some(mode_of(new.meta)).filter(|&it| follows && Some(it) != had), ..new.meta }
     }
+}
+
+/// The error for a tree with an entry that would be taken for what a restore left.
+pub(super) fn reserved() -> Error {
+    crate::Error::from(Corrupt::UnsafeName(tree::shown(STAGING.as_bytes()))).into()
 }
 
 pub(super) fn mode_of(meta: Meta) -> u32 {

@@ -19,15 +19,15 @@ use rustix::fs::{
 use rustix::io::Errno;
 
 use super::OnProgress;
-use super::plan::{Entry, Plan, Visit, is_directory, mode_of};
-use crate::error::{Corrupt, Malformed};
+use super::plan::{Entry, Plan, Visit, is_directory, is_usable, mode_of, reserved};
+use crate::error::Malformed;
 use crate::files::content::{MIN_HOLE, is_zeros};
 use crate::files::reader::{BATCH, Reader};
 use crate::files::root::{self, MAX_DEPTH, Opener, Root, STAGING, as_path};
 use crate::files::{Error, Result, Tally, flush};
 use crate::host::lock;
 use crate::store::Store;
-use crate::tree::{self, Body, Content, FILE_MODE, MODE_BITS, Meta, Node, Part, Ref};
+use crate::tree::{Body, Content, FILE_MODE, MODE_BITS, Meta, Node, Part, Ref};
 
 /// The bytes of a file that one core writes in a row.
 const RUN: u64 = 8 << 20;
@@ -65,9 +65,7 @@ pub(super) fn stage<S: Store + Sync + ?Sized>(
         flush::directories(root, directories.iter().map(|(path, _)| path.as_path()), !few)?;
     }
     writer.advance(Tally::default())?;
-    let mut failed: Vec<_> =
-        writer.failed.iter().flat_map(|it| std::mem::take(&mut *lock(it))).collect();
-    failed.sort_by(|a, b| a.0.cmp(&b.0));
+    let failed = writer.failed.iter().flat_map(|it| std::mem::take(&mut *lock(it))).collect();
     Ok((lock(&writer.progress).0, failed))
 }
 
@@ -131,12 +129,10 @@ impl<S: Store + Sync + ?Sized> Writer<'_, '_, S> {
                 continue;
             };
             let (Some(side), at) = (entry.side(), &directories[parent].0) else { continue };
-            let is_safe = tree::is_safe(name) && name != STAGING.as_bytes();
-            if !is_safe {
-                self.fail(at, crate::Error::from(Corrupt::UnsafeName(tree::shown(name))).into())?;
+            if name == STAGING.as_bytes() {
+                self.fail(at, reserved())?;
                 continue;
-            } else if let Some(fault) = &side.fault {
-                self.fail(&at.join(as_path(name)), (**fault).clone().into())?;
+            } else if !is_usable(entry.pair) {
                 continue;
             } else if !is_directory(side) {
                 leaves.push((parent, name, &side.node));

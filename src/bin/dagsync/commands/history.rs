@@ -3,12 +3,12 @@
 use std::io::{self, Write};
 
 use dagsync::error::Escaped;
-use dagsync::job::{self, Clash, ClashKind, Commit, Difference, Edit, Merged, OnConflict};
+use dagsync::job::{self, Clash, ClashKind, Commit, Merged, OnConflict};
 use dagsync::{Change, Conflict, Name, Path, Status, Store, Target, blocking};
 use serde_json::{Value, json};
 
 use crate::failure::Failure;
-use crate::ui::{self, Ui, quoted};
+use crate::ui::{self, quoted};
 use crate::{Context, Exit, Outcome, args, tuning};
 
 #[derive(clap::Args)]
@@ -27,47 +27,18 @@ pub(crate) struct Diff {
 impl Diff {
     pub(crate) fn run(self, context: &Context) -> Outcome {
         let diff = job::diff(self.old, self.new, self.path, tuning::config());
-        show_differences(&context.ui, blocking::local(diff, &context.store.open()?)?.iter())?;
+        let diff = blocking::local(diff, &context.store.open()?)?;
+        context.ui.listing(
+            || json!({ "differences": ui::differences_json(diff.iter()) }),
+            |out| ui::write_differences(out, diff.iter()),
+        )?;
         Ok(Exit::Done)
     }
 }
 
-/// One line for each difference: `A`, `M` or `D`, a tab and the path.
-pub(super) fn show_differences(
-    ui: &Ui,
-    mut differences: impl Iterator<Item = Difference>,
-) -> Result<(), Failure> {
-    let describe = |difference: &Difference| {
-        let letter = match difference.edit {
-            Edit::Added => "A",
-            Edit::Modified => "M",
-            Edit::Deleted => "D",
-        };
-        (letter, path_text(&difference.path) + if difference.is_directory { "/" } else { "" })
-    };
-    let entry = |difference: Difference| {
-        let (letter, path) = describe(&difference);
-        let [old, new] = [difference.old, difference.new].map(|cid| cid.map(|cid| cid.to_string()));
-        json!({ "status": letter, "path": path, "old": old, "new": new })
-    };
-    let entries = ui.json.then(|| differences.by_ref().map(entry).collect::<Value>());
-    ui.listing(
-        || json!({ "differences": entries }),
-        |out| {
-            differences.try_for_each(|difference| {
-                let (letter, path) = describe(&difference);
-                writeln!(out, "{letter}\t{}", Escaped(&path))
-            })
-        },
-    )
-}
-
 /// A path in a tree, with each byte that is not text as `\xNN`. The top is `.`.
 fn path_text(path: &[u8]) -> String {
-    let text = |chunk: std::str::Utf8Chunk<'_>| {
-        format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())
-    };
-    if path.is_empty() { ".".into() } else { path.utf8_chunks().map(text).collect() }
+    if path.is_empty() { ".".into() } else { ui::text(path) }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
