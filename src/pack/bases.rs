@@ -43,13 +43,26 @@ pub(crate) struct Bases {
     pub(super) shipped: Sections,
 }
 
-/// Versions that each follow the one before. A batch holds the blocks that they changed, so it
-/// needs as bases only what those replaced in the version before them all.
+/// Versions that each follow the one before.
 struct Run {
     have: Option<Node>,
-    before: Node,
-    last_but_one: Node,
-    last: Node,
+    versions: Vec<Node>,
+}
+
+impl Run {
+    /// The pairs of an old and a new version to compare.
+    ///
+    /// A batch holds all that its versions changed, so it needs as bases only what that replaced in
+    /// the first. A long run is therefore taken in one stride, which misses only edits that were
+    /// undone within it. The last version may go on in the next batch, and has its own.
+    fn strides(&self) -> Vec<(Node, Node)> {
+        match self.versions[..] {
+            [first, .., last_but_one, last] if self.versions.len() > 9 => {
+                vec![(first, last_but_one), (last_but_one, last)]
+            }
+            _ => self.versions.windows(2).map(|two| (two[0], two[1])).collect(),
+        }
+    }
 }
 
 impl Bases {
@@ -92,10 +105,10 @@ impl Bases {
             self.have = Some(prev);
         }
         match self.runs.last_mut() {
-            Some(run) if run.last == prev => (run.last_but_one, run.last) = (prev, version),
+            Some(run) if run.versions.last() == Some(&prev) => run.versions.push(version),
             _ => {
                 let have = self.have.or(self.partners.get(&self.root.unwrap_or(version)).copied());
-                self.runs.push(Run { have, before: prev, last_but_one: prev, last: version });
+                self.runs.push(Run { have, versions: vec![prev, version] });
             }
         }
     }
@@ -109,12 +122,11 @@ impl Bases {
         open: &[Node],
     ) -> Result<(), Error> {
         let (mut near, mut far) = (Vec::new(), Vec::new());
-        for Run { have, before, last_but_one, last } in mem::take(&mut self.runs) {
-            let steps = [(before, last_but_one), (last_but_one, last)];
-            for (old, new) in steps.into_iter().filter(|(old, new)| old != new) {
+        for run in mem::take(&mut self.runs) {
+            for (old, new) in run.strides() {
                 near.push((old, new));
                 // What this session has not changed so far is known to be held only under a have.
-                far.extend(have.filter(|&have| have != old).map(|have| (have, new)));
+                far.extend(run.have.filter(|&have| have != old).map(|have| (have, new)));
             }
         }
         if near.is_empty() {
@@ -122,6 +134,8 @@ impl Bases {
         }
         let mut sent = BlockSet::default();
         open.iter().for_each(|&node| _ = sent.insert(node));
+        // The latest versions come first, since a search takes up one old node only so often.
+        far.reverse();
         for pairs in [near, far] {
             find_kin(dag, &pairs, &mut Search { bases: self, exclusion, open: &sent }).await?;
         }

@@ -107,7 +107,9 @@ impl Batcher {
         let dial = dag.port.dial();
         let level = dial.get();
         let compress = level > 0 && size <= Batch::MAX_SIZE;
-        let noise = !compress || (inner_bytes < size / 8 && noise::is_noise(sections.pieces()));
+        let insists = dial.is_fixed() && level > Compression::USUAL;
+        let noise =
+            !compress || (!insists && inner_bytes < size / 8 && noise::is_noise(sections.pieces()));
         let resting = noise && self.rest > 0;
         if resting {
             self.rest = self.rest.saturating_sub(size);
@@ -134,7 +136,7 @@ impl Batcher {
             sections.pieces().for_each(|piece| workspace.buffer.extend_from_slice(piece));
             let held = workspace.buffer.capacity();
             let level = match self.matched {
-                _ if chosen.is_empty() || (dial.is_fixed() && level > Compression::USUAL) => level,
+                _ if chosen.is_empty() || insists => level,
                 // All that is left to do is to find long matches, which any level does as well.
                 true => 1,
                 // A higher level spends its time on the bases.

@@ -115,6 +115,8 @@ impl Prefix {
             })
             .await?;
             if level.is_empty() || done < level.end {
+                // The declared size bounds those that were read, and nothing bounds the rest.
+                nodes.truncate(done + 1);
                 return Ok(None);
             }
         }

@@ -28,17 +28,22 @@ pub(super) fn join<'a, T>(
 }
 
 /// Takes out the pieces that have the same place and link in both lists, which are sorted by place.
-pub(super) fn cancel_in_place(old: &mut Vec<Piece>, new: &mut Vec<Piece>) {
+/// Returns those of the old ones that stand just before a piece that only the new list has.
+pub(super) fn cancel_in_place(old: &mut Vec<Piece>, new: &mut Vec<Piece>) -> Vec<Piece> {
     let (mut old_stays, mut new_stays) = (Vec::new(), Vec::new());
+    let (mut neighbours, mut shared) = (Vec::new(), None);
     for (a, b) in join(old, new, |a, b| (a.start, &a.name).cmp(&(b.start, &b.name))) {
         let differ = a.map(|a| &a.link) != b.map(|b| &b.link);
         old_stays.extend(a.map(|_| differ));
         new_stays.extend(b.map(|_| differ));
+        let before = core::mem::replace(&mut shared, a.filter(|_| !differ));
+        neighbours.extend(before.filter(|_| a.is_none()).cloned());
     }
     for (list, stays) in [(old, old_stays), (new, new_stays)] {
         let mut stays = stays.into_iter();
         list.retain(|_| stays.next() == Some(true));
     }
+    neighbours
 }
 
 /// Takes out the pieces whose link is in both lists. One that each has once becomes an anchor.

@@ -29,13 +29,16 @@ pub(crate) async fn find_kin(
         walk: Lockstep::new(),
         seeker,
         entered: HashSet::new(),
+        uses: HashMap::new(),
+        listed: HashSet::new(),
+        rounds: 0,
         gone: Vec::new(),
         came: Vec::new(),
         allowance: 256,
     };
     for &(old, new) in roots {
         let [old, new] = [old, new].map(|root| Piece::root(dag.graph.link(root)));
-        search.walk.push(Some(old), Some(new), ());
+        search.pair(&old, &new);
     }
     loop {
         let KinSearch { walk, seeker, allowance, .. } = &mut search;
@@ -56,6 +59,11 @@ struct KinSearch<'a, S> {
     seeker: &'a mut S,
     /// The new nodes that have been given a counterpart.
     entered: HashSet<Node>,
+    /// How often each old object has been compared.
+    uses: HashMap<Ref, u8>,
+    /// The strays that have been looked into, and the rounds in which strays were paired.
+    listed: HashSet<Ref>,
+    rounds: usize,
     /// The entries that only the old version has, and only the new.
     gone: Vec<Stray>,
     came: Vec<Stray>,
@@ -80,6 +88,19 @@ fn spend(allowance: &mut usize) -> bool {
 }
 
 impl<S: Seeker> KinSearch<'_, S> {
+    /// Many new objects may resemble one old one, and each comparison reads it anew.
+    const MAX_USES: u8 = 4;
+    /// Each round goes through all the strays, and looks one level deeper.
+    const MAX_ROUNDS: usize = 32;
+
+    fn pair(&mut self, old: &Piece, new: &Piece) {
+        let uses = self.uses.entry(old.link.clone()).or_default();
+        if *uses < Self::MAX_USES {
+            *uses += 1;
+            self.walk.push(Some(old.clone()), Some(new.clone()), ());
+        }
+    }
+
     fn compare(&mut self, dag: &mut Dag, pair: &Compared<()>) {
         let (old, new) = (&pair.old, &pair.new);
         self.descend(dag, old);
@@ -89,9 +110,11 @@ impl<S: Seeker> KinSearch<'_, S> {
                 Some(top) if object.shape != Shape::Revision => Some(top.clone()),
                 _ => object.links.first().cloned(),
             };
-            return tree(old).zip(tree(new)).into_iter().for_each(|(old, new)| {
-                self.walk.push(Some(old), Some(new), ());
-            });
+            return match tree(old).zip(tree(new)) {
+                Some((old, tree)) if new.shape == Shape::Revision => self.enter(dag, &old, &tree),
+                Some((old, new)) => self.pair(&old, &new),
+                None => {}
+            };
         }
 
         // A file of one block is matched as a chunk.
@@ -108,6 +131,9 @@ impl<S: Seeker> KinSearch<'_, S> {
                 .iter()
                 .for_each(|chunk| self.found(dag, chunk, &pair.by_position(chunk, &old.links))),
             (Shape::Directory, Shape::Directory) => {
+                // A new entry may be an edited copy of one that has stayed.
+                let stays = |piece: &Piece| Stray { piece: piece.clone(), opened: true };
+                self.gone.extend(old.neighbours.iter().map(stays));
                 for entries in pair.by_name() {
                     match entries {
                         (Some(old), Some(new)) => self.enter(dag, old, new),
@@ -141,7 +167,9 @@ impl<S: Seeker> KinSearch<'_, S> {
         let holders: Vec<_> = old.blocks.iter().map(|block| node(dag, block)).collect();
         // A chunk that is a block of the object itself has been told of as that.
         let is_link = |link: &&Piece| old.blocks.iter().take(1).all(|top| top.link != link.link);
-        for piece in old.blocks.iter().skip(1).chain(old.links.iter().filter(is_link)) {
+        for piece in
+            old.blocks.iter().skip(1).chain(old.links.iter().filter(is_link)).chain(&old.neighbours)
+        {
             if let (Some(&Some(parent)), Some(child)) =
                 (holders.get(piece.holder), node(dag, piece))
             {
@@ -165,7 +193,7 @@ impl<S: Seeker> KinSearch<'_, S> {
         earn(&mut self.allowance);
         match old.link.is_raw() && new.link.is_raw() {
             true => self.found(dag, new, &[old]),
-            false => self.walk.push(Some(old.clone()), Some(new.clone()), ()),
+            false => self.pair(old, new),
         }
     }
 
@@ -182,7 +210,9 @@ impl<S: Seeker> KinSearch<'_, S> {
         let without_digits = |name: &[u8]| {
             name.iter().copied().filter(|byte| !b"0123456789.".contains(byte)).collect()
         };
-        !self.gone.is_empty()
+        self.rounds += 1;
+        self.rounds <= Self::MAX_ROUNDS
+            && !self.gone.is_empty()
             && !self.came.is_empty()
             && (self.pair_strays(dag, |name| name.into(), u64::MAX)
                 || self.pair_strays(dag, without_digits, u64::MAX)
@@ -221,13 +251,13 @@ impl<S: Seeker> KinSearch<'_, S> {
 
     /// Has the walk list the strays that may be directories, each once.
     fn open_strays(&mut self) -> bool {
-        let (mut any, mut listed) = (false, HashSet::new());
+        let mut any = false;
         for (version, strays) in [(Version::New, &mut self.came), (Version::Old, &mut self.gone)] {
             for stray in strays.iter_mut().filter(|stray| !stray.opened) {
                 stray.opened = true;
                 let piece = Some(stray.piece.clone());
                 match version {
-                    _ if !listed.insert(stray.piece.link.clone()) => continue,
+                    _ if !self.listed.insert(stray.piece.link.clone()) => continue,
                     Version::New if earn(&mut self.allowance) => self.walk.push(None, piece, ()),
                     Version::Old if spend(&mut self.allowance) => self.walk.push(piece, None, ()),
                     _ => continue,

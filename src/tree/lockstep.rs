@@ -162,13 +162,14 @@ impl<T> Compared<T> {
         let (old, new) = (list(&mut self.old), list(&mut self.new));
         match shape {
             _ if old.is_empty() || new.is_empty() => {}
-            Shape::Directory => align::cancel_in_place(old, new),
+            Shape::Directory => self.old.neighbours = align::cancel_in_place(old, new),
             _ => align::cancel_anywhere(old, new, &mut self.anchors),
         }
     }
 
     fn finish(&mut self) {
         self.objects().into_iter().for_each(|(_, object)| object.sort());
+        self.old.neighbours.clear();
         self.cancel(|object| &mut object.links);
         if self.new.shape == Shape::File && self.new.links.len() > 1 {
             align::anchor_by_size(&self.old.links, &self.new.links, &mut self.anchors);

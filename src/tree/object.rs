@@ -56,6 +56,8 @@ pub(crate) struct Object {
     pub(crate) blocks: Vec<Piece>,
     /// The links out of those blocks: by name in a directory, and otherwise by position.
     pub(crate) links: Vec<Piece>,
+    /// In an old directory, the unchanged entries that sort just before a new one.
+    pub(super) neighbours: Vec<Piece>,
     /// The position at which it ends.
     pub(super) size: u64,
     pub(super) unread: Vec<Piece>,

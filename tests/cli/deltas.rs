@@ -99,6 +99,40 @@ fn renamed_and_moved_files_are_deltas_of_what_they_were() {
 }
 
 #[test]
+fn an_edited_copy_is_a_delta_of_the_entry_beside_it() {
+    let mut world = World::new();
+    let file = noise(&mut world.rng, 50_000);
+    write(&world, "model-1/weights", &file);
+    sync(&world);
+    write(&world, "model-2/weights", &file[1..]);
+    assert_small(&world, "a copy", 1500);
+}
+
+/// The bytes that a source and a sink read to pull the latest revision of `main` onto the one before.
+fn reads(world: &World) -> [usize; 2] {
+    let (origin, load) = (MemoryStore::new(), |target| {
+        world.ok(&format!("source export {target} -o history.car"));
+        fs::read(world.path("history.car")).unwrap()
+    });
+    import(&origin, "main", &load("main~1")).unwrap();
+    let (source, sink) = (Probe::new(&origin), Probe::new(&origin.fork()));
+    import(&origin, "main", &load("main")).unwrap();
+    assert!(pair::pull(Pull::all(), &source, &sink).client.report().is_ok());
+    [source.work().bytes, sink.work().bytes]
+}
+
+#[test]
+fn many_new_directories_do_not_each_read_the_old_one_that_they_resemble() {
+    let world = World::new();
+    (0..800).for_each(|i| write(&world, &format!("run0/{i}"), i.to_string().as_bytes()));
+    sync(&world);
+    fs::remove_dir_all(world.path("files")).unwrap();
+    (1..300).for_each(|i| write(&world, &format!("run{i}/log"), format!("run {i}").as_bytes()));
+    sync(&world);
+    assert!(reads(&world)[0] < 500_000);
+}
+
+#[test]
 fn an_edit_in_a_sharded_directory_reads_and_sends_only_its_own_shards() {
     let mut world = World::new();
     let name = |i| format!("{}-{i}", "a-long-name".repeat(15));
@@ -110,17 +144,9 @@ fn an_edit_in_a_sharded_directory_reads_and_sends_only_its_own_shards() {
     let (_, wire) = sync(&world);
     assert!(wire < 200_000, "becoming sharded: {wire}");
 
-    world.ok("source export main -o old.car");
     write(&world, &name(0), &file[2..]);
     assert_small(&world, "sharded", 1500);
-    world.ok("source export main -o new.car");
-    let (origin, load) = (MemoryStore::new(), |car| fs::read(world.path(car)).unwrap());
-    import(&origin, "main", &load("old.car")).unwrap();
-    let (source, sink) = (Probe::new(&origin), Probe::new(&origin.fork()));
-    import(&origin, "main", &load("new.car")).unwrap();
-    assert!(pair::pull(Pull::all(), &source, &sink).client.report().is_ok());
-    let reads = [source.work().reads, sink.work().reads];
-    assert!(reads.iter().all(|&reads| reads < 50), "{reads:?}");
+    assert!(reads(&world).iter().all(|&bytes| bytes < 200_000));
 }
 
 #[test]

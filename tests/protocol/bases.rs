@@ -250,6 +250,42 @@ fn a_damaged_base_at_either_end_costs_one_more_pack_and_the_sink_is_mended() {
 }
 
 #[test]
+fn a_refused_batch_costs_no_more_reads_than_it_declares() {
+    let (theirs, mut rng, sink) = (MemoryStore::new(), Rng::with_seed(7), Probe::default());
+    let root = random_leaf(&theirs, &mut rng, 100_000);
+    let greedy = batch(&section(&theirs, &leaf(&theirs, "x")), &[Base::Section(0); 5000], b"x");
+    let input =
+        [opening(Op::Pull, root, &[]), plain(&section(&theirs, &root)), chunk(&greedy), vec![0]];
+    let said = pair::replay(Session::pull(Pull::all()), &sink, &input.concat()).messages();
+    assert_eq!(said.last(), Some(&Message::Again { sections: 1 }));
+    assert!(sink.work().bytes < 4 << 20);
+}
+
+#[test]
+fn an_edit_that_was_undone_is_still_a_delta() {
+    let (origin, mut rng) = (MemoryStore::new(), Rng::with_seed(8));
+    let file = random_leaf(&origin, &mut rng, 50_000);
+    let commit =
+        |file, other| origin.commit(&name("main"), list(&origin, &[file, leaf(&origin, other)]));
+    commit(file, "a");
+    let copy = origin.fork();
+    _ = (commit(edited(&origin, &mut rng, &file), "a"), commit(file, "b"), commit(file, "c"));
+    assert!(share(Pull::all(), &origin, &copy) < 0.05);
+}
+
+#[test]
+fn many_versions_of_one_deep_past_are_searched_in_linear_time() {
+    let origin = MemoryStore::new();
+    let past = (0..300).fold(leaf(&origin, "tree"), |tree, _| revision(&origin, tree, None));
+    let heirs: Vec<_> = (0..300).map(|i| revision(&origin, leaf(&origin, i), Some(past))).collect();
+    origin.set(&name("main"), list(&origin, &heirs));
+    let source = Probe::new(&origin);
+    pair::pull(Pull::all(), &source, &MemoryStore::new()).client.report();
+    let reads = source.work().reads;
+    assert!(reads < 10 * origin.len(), "{reads}");
+}
+
+#[test]
 fn only_the_first_pack_may_have_bases() {
     let theirs = MemoryStore::new();
     let root = leaf(&theirs, "text");
