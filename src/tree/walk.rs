@@ -63,6 +63,11 @@ impl<'a, B> Walk<'a, B> {
     pub(crate) fn depth(&self) -> usize {
         self.open.len()
     }
+
+    /// Passes over all that lies under the latest entry.
+    pub(crate) fn skip_inner(&mut self) {
+        self.at = None;
+    }
 }
 
 impl<'a, B: Branch> Iterator for Walk<'a, B> {
