@@ -46,6 +46,10 @@ impl<K: Copy + Eq + Hash, V> Cache<K, V> {
         Some(slot.value)
     }
 
+    pub(super) fn clear(&mut self) {
+        *self = Self::new(self.capacity);
+    }
+
     /// Frees an eighth more than `room`, so that the sort is paid for by many insertions.
     fn evict(&mut self, room: u64) {
         let mut by_age: Vec<_> = self.slots.iter().map(|(&key, slot)| (slot.used, key)).collect();

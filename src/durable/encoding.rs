@@ -13,6 +13,8 @@ const MAGIC: &[u8] = b"dagsync";
 /// The magic, the version and the length of the body.
 const PREAMBLE: usize = 12;
 pub(super) const CHECKSUM_LEN: usize = 4;
+/// A fuzzer must reach what lies behind the checksums, as whoever forges a file can.
+const UNCHECKED: bool = cfg!(fuzzing);
 
 /// A value that can be part of a file.
 pub(super) trait Field: Sized {
@@ -45,7 +47,7 @@ pub(super) fn sealed_len(bytes: &[u8]) -> Option<usize> {
 /// Takes one sealed value, if it is sound, and returns its format version and its body.
 pub(super) fn unseal<'a>(input: &mut &'a [u8]) -> Option<(u8, &'a [u8])> {
     let (content, checksum) = input.split_off(..sealed_len(input)?)?.split_last_chunk()?;
-    let is_sound = crc32fast::hash(content) == u32::from_be_bytes(*checksum);
+    let is_sound = UNCHECKED || crc32fast::hash(content) == u32::from_be_bytes(*checksum);
     is_sound.then(|| (content[MAGIC.len()], &content[PREAMBLE..]))
 }
 
@@ -60,7 +62,7 @@ pub(super) fn page_checksum(id: FileId, offset: u64, page: &[u8]) -> [u8; CHECKS
 /// The content of a page that ends in its checksum, if it is sound.
 pub(super) fn check_page(id: FileId, offset: u64, page: &[u8]) -> Option<&[u8]> {
     let (content, checksum) = page.split_last_chunk()?;
-    (page_checksum(id, offset, content) == *checksum).then_some(content)
+    (UNCHECKED || page_checksum(id, offset, content) == *checksum).then_some(content)
 }
 
 /// Encodes a struct as its fields in the given order.

@@ -10,7 +10,7 @@ use super::catalog::records::{MARK, Moved, NAME, SEGMENT, file_key};
 use super::catalog::{Catalog, DISCARD, Edit, Head, Place, View};
 use super::fault::{Fault, Result};
 use super::index::{self, Listing, Places};
-use super::segment::{self, Frames, Reader, Segment, block_of};
+use super::segment::{self, Caches, Reader, Segment, block_of};
 use super::stage::{Fate, Stage};
 use crate::error::Malformed;
 use crate::format::{Digests, Formats, Link, Name};
@@ -223,7 +223,7 @@ impl Found {
 
     /// Damage to the head of a section hides it from a scan, but an index may still lead to it.
     fn keep_sound_entries(&mut self, view: &View) -> Result<()> {
-        let reader = Reader::new(&view.backend, &Arc::new(Frames::new()));
+        let reader = Reader::new(&view.backend, &Arc::new(Caches::new()));
         let files: HashSet<_> = self.segments.iter().map(|&(file, _)| file).collect();
         for index in view.indexes.chunks(1) {
             let kept = index::scan(

@@ -12,7 +12,7 @@ use super::catalog::{Catalog, Place, View};
 use super::delivery::{Delivery, Receipt};
 use super::fault::{Fault, Result};
 use super::index::{self, IndexWriter, Listing, Places};
-use super::segment::{self, Frames, Reader, Sealed, Segment};
+use super::segment::{self, Caches, Reader, Sealed, Segment};
 use super::stage::{Fate, Stage};
 use crate::format::{Formats, HashFn, Name};
 use crate::host::{lock, unix_time};
@@ -23,7 +23,7 @@ pub(super) struct Shared {
     pub(super) hash: HashFn,
     /// The sessions that are running.
     pub(super) running: AtomicUsize,
-    frames: Arc<Frames>,
+    caches: Arc<Caches>,
     /// Until when the last look at very many segments stands.
     checked_until: Mutex<Option<Instant>>,
 }
@@ -45,22 +45,22 @@ impl Shared {
             (Err(Fault::NoStore(_)), Some(hash)) => catalog.create(hash),
             (view, _) => view,
         };
-        let (backend, frames, hash) =
-            (catalog.backend.clone(), Arc::new(Frames::new()), view?.hash);
+        let (backend, caches, hash) =
+            (catalog.backend.clone(), Arc::new(Caches::new()), view?.hash);
         let (running, checked_until) = Default::default();
-        let shared = Self { backend, catalog, hash, running, frames, checked_until };
+        let shared = Self { backend, catalog, hash, running, caches, checked_until };
         shared.rest();
         Ok(Arc::new(shared))
     }
 
     pub(super) fn reader(&self) -> Reader {
-        Reader::new(&self.backend, &self.frames)
+        Reader::new(&self.backend, &self.caches)
     }
 
     /// With no session running, holds no file open, so that deleting one frees its space.
     pub(super) fn rest(&self) {
         if self.running.load(Ordering::SeqCst) == 0 {
-            self.frames.clear();
+            self.caches.clear();
             if self.backend.is_local() {
                 self.catalog.forget();
             }

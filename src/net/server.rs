@@ -67,7 +67,7 @@ pub struct ServerLimits {
 impl ServerLimits {
     /// The file descriptors set aside for a session: three for its connection, and the rest for its
     /// store. The server itself counts as three sessions.
-    pub const DESCRIPTORS: usize = 8;
+    pub const DESCRIPTORS: usize = 16;
 
     /// The sessions that the descriptors suffice for.
     fn affordable(&self) -> usize {

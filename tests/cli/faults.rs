@@ -183,7 +183,7 @@ fn a_path_behind_ssh_stays_text() {
     world.commit("a", "main", leaf(&world.memory, "file"));
     for path in ["$(touch owned); `touch owned` 'x\" *", "--help", "a:b"] {
         succeeds(over_fake_ssh(&world, "", "a push").arg(format!("host:{path}")));
-        assert!(world.path(path).join("catalog").exists() && !world.path("owned").exists());
+        assert!(world.path(path).join("head").exists() && !world.path("owned").exists());
     }
 }
 

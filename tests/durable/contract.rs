@@ -178,7 +178,7 @@ fn every_block_is_found_however_the_digests_bunch<S: Site>() {
     let keys: Vec<_> = blocks.iter().map(|block| *block.key()).collect();
     let expected: Vec<_> = (0..keys.len()).map(|place| place % 2 == 0).collect();
     // A few lookups read pages, and many take the indexes whole.
-    for range in (0..40).map(|i| i * 1999..i * 1999 + 2).chain(std::iter::once(0..keys.len())) {
+    for range in (0..40).map(|i| i * 1777..i * 1777 + 2).chain(std::iter::once(0..keys.len())) {
         let fresh = site.open(Some(hash)).unwrap();
         assert!(fresh.has(&keys[range.clone()]).unwrap() == expected[range]);
     }

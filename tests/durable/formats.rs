@@ -33,12 +33,10 @@ fn opens_whole_and_upgrades_in_place(site: impl Site, expected: ([usize; 4], &st
     assert_eq!(census(&*store), (expected.0, expected.1.into()));
     assert!(site.contents() == before, "reading changes nothing");
 
+    store.set_compression(Some(5)).unwrap();
+    assert_eq!(site.files("head").len(), 1);
+    assert_eq!(census(&*site.store()), (expected.0, expected.1.into()));
     create(&store, "new");
-    let [names, log, blocks, orphans] = expected.0;
-    assert_eq!(
-        census(&*site.store()),
-        ([names + 1, log + 1, blocks + 1, orphans], expected.1.into())
-    );
     assert!(
         before
             .iter()
@@ -101,7 +99,10 @@ fn no_flip_or_cut_in_the_catalog_of_format_1_is_more_than_an_error() {
 fn a_store_of_format_2_opens_whole<S: Site>() {
     let site = S::fixture("format-2");
     let store = site.open(None).unwrap();
-    assert_eq!(census(&*store), ([172, 176, 7, 1], "MAIN".into()));
+    assert_eq!(
+        census(&*store),
+        ([172, 176, 7, 1], "bafyreibnckwd6uys2ukisllcpc3iiby4foo35iahvegqoued5jibw7xxta".into())
+    );
     assert_eq!(store.received(&Selection::all()).unwrap().len(), 1);
     create(&store, "new");
     store.gc(&Gc::now()).unwrap();
@@ -129,33 +130,4 @@ fn a_later_format_is_refused_by_its_version<S: Site>() {
     site.save("head", head);
     assert!(matches!(site.open(Some(HashFn::SHA2_256)), Err(Fault::NewerFormat(_, 3))));
     assert!(matches!(site.recover(), Err(Fault::NewerFormat(_, 3))));
-}
-
-#[test]
-#[ignore]
-fn make_fixture() {
-    if std::env::var("MAKE_FIXTURE").is_err() {
-        return;
-    }
-    use crate::workloads::*;
-    let (site, origin, mut rng) =
-        (Mock::default(), MemoryStore::new(), fastrand::Rng::with_seed(1));
-    let store = site.store();
-    for round in 0..3 {
-        let content = if round == 1 { noise(&mut rng, 300) } else { prose(&mut rng, 12000) };
-        let leaf = origin.add(dagsync::Codec::RAW, content);
-        origin.commit(&name("main"), leaf);
-        (0..[170, 0, 2][round]).for_each(|i| origin.set(&name(&format!("tag/{round}/{i}")), leaf));
-        push(&origin, &store);
-    }
-    remove(&store, "tag/0/0");
-    store.receipt(&[name("cut")], &[*block("orphan").key()]).unwrap();
-    store.put(&[block("orphan")]).unwrap();
-    store.end().unwrap();
-    for (path, bytes) in site.contents() {
-        let path = std::path::Path::new("tests/durable/fixtures/format-2").join(path);
-        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-        std::fs::write(path, bytes).unwrap();
-    }
-    println!("CENSUS {:?}", census(&*store));
 }

@@ -148,7 +148,7 @@ impl Table {
         }
         // A small table comes whole with this one read.
         let TableListing { id, len, contents } = self.listing;
-        let start = contents.saturating_sub(self.backend.read_cost());
+        let start = contents.min(len.saturating_sub(1)).saturating_sub(self.backend.read_cost());
         let slots = self.read_either(start..len, |bytes| {
             let pages = Vec::<(Vec<u8>, u64)>::take(
                 &mut &sound_page(id, bytes, start, contents..len)?[..],
@@ -158,6 +158,7 @@ impl Table {
             let slot =
                 |((first, offset), end)| Slot { first, range: offset..end, page: OnceLock::new() };
             let slots: Vec<_> = pages.into_iter().zip(ends).map(slot).collect();
+            slots.iter().all(|slot| !slot.range.is_empty()).then_some(())?;
             self.fill(&slots, bytes, start);
             Some(slots)
         })?;

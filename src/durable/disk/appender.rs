@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, IoSlice, Write};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread::{self, JoinHandle};
 
@@ -13,7 +14,7 @@ use crate::durable::backend::{Pending, Sink};
 use crate::durable::fault::Result;
 
 pub(super) struct Appender {
-    file: File,
+    file: Arc<File>,
     path: PathBuf,
     len: u64,
     /// Whether it is a segment. Other files are about to be read, and so stay in the page cache.
@@ -32,7 +33,7 @@ impl Appender {
     const WRITEBACK: u64 = 4 << 20;
 
     pub(super) fn new(file: File, path: PathBuf, is_bulk: bool) -> Self {
-        Self { file, path, len: 0, is_bulk, behind: None }
+        Self { file: Arc::new(file), path, len: 0, is_bulk, behind: None }
     }
 
     fn append(&mut self, batch: Vec<Bytes>) -> io::Result<()> {
@@ -44,8 +45,7 @@ impl Appender {
         let (queue, _) = match &mut self.behind {
             Some(behind) => behind,
             vacant => {
-                let (file, (queue, batches)) =
-                    (self.file.try_clone()?, mpsc::sync_channel(Self::QUEUE));
+                let (file, (queue, batches)) = (self.file.clone(), mpsc::sync_channel(Self::QUEUE));
                 let work = move || write_behind(&file, start, &batches);
                 vacant.insert((
                     queue,

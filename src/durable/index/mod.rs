@@ -90,7 +90,7 @@ pub(super) fn take_whole(indexes: &[Arc<Index>], lookups: u64) -> Result<()> {
     for (index, read, mut pages) in started {
         let guided = |bytes: Bytes| {
             let guide = Guide::new(index.layout.entries(&bytes, 0));
-            *pages = Cache::new(0);
+            pages.clear();
             (bytes, guide)
         };
         _ = index.whole.set(read.wait()?.map(guided));

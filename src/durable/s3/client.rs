@@ -173,6 +173,8 @@ fn explain(store: String, object: String, error: &object_store::Error) -> Fault 
     match error {
         _ if code == Some("NoSuchBucket") => Fault::NoBucket(store),
         _ if code == Some("InvalidObjectState") => Fault::Archived(object),
+        // Some servers say so of a listing with nothing in it.
+        _ if code == Some("NoSuchKey") => Fault::Missing(object),
         NotFound { .. } => Fault::Missing(object),
         PermissionDenied { .. } | Unauthenticated { .. } => Fault::Denied { object, code: cause },
         _ => Fault::Request { object, cause },

@@ -8,38 +8,11 @@ use std::thread;
 use bytes::Bytes;
 use zstd_safe::{CCtx, DCtx};
 
-use crate::durable::backend::FileId;
-use crate::durable::cache::Cache;
 use crate::host::lock;
 
 /// A frame holds at most this much, unless it is a single section.
 pub(super) const FRAME: usize = 256 << 10;
 pub(super) const MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
-
-/// The content of recent frames, by segment and offset.
-pub(crate) struct Frames(Mutex<Cache<(FileId, u32), Bytes>>);
-
-impl Frames {
-    const CAPACITY: u64 = 16 << 20;
-
-    pub(crate) fn new() -> Self {
-        Self(Mutex::new(Cache::new(Self::CAPACITY)))
-    }
-
-    pub(crate) fn clear(&self) {
-        *lock(&self.0) = Cache::new(Self::CAPACITY);
-    }
-
-    pub(super) fn get(&self, key: (FileId, u32)) -> Option<Bytes> {
-        lock(&self.0).get(&key).cloned()
-    }
-
-    pub(super) fn insert(&self, key: (FileId, u32), content: &Bytes) {
-        if content.len() as u64 <= Self::CAPACITY / 4 {
-            lock(&self.0).insert(key, content.clone(), content.len() as u64 + 128);
-        }
-    }
-}
 
 /// Whether a sample of `pieces` has bytes so evenly spread that compressing is not worth a try.
 pub(super) fn is_noise(pieces: &[Bytes]) -> bool {

@@ -7,8 +7,7 @@ mod read;
 mod scan;
 
 pub(super) use draft::{Draft, Sealed};
-pub(super) use frame::Frames;
-pub(super) use read::{Reader, block_of};
+pub(super) use read::{Caches, Reader, block_of};
 pub(super) use scan::{hash_in, scan};
 
 use super::encoding::fields;

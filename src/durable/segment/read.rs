@@ -7,19 +7,52 @@ use std::sync::{Arc, Mutex};
 use bytes::{Buf, Bytes};
 
 use super::ahead::{Extent, Window};
-use super::frame::{self, FRAME, Frames};
-use crate::durable::backend::{Backend, File, Source};
+use super::frame::{self, FRAME};
+use crate::durable::backend::{Backend, File, FileId, Source};
 use crate::durable::cache::Cache;
 use crate::durable::fault::{Fault, Result};
 use crate::durable::index::Location;
 use crate::format::{Link, varint};
 use crate::host::lock;
 
+/// What all the readers of one store keep at hand.
+pub(crate) struct Caches {
+    sources: Mutex<Cache<File, Arc<dyn Source>>>,
+    /// The content of frames, by segment and offset.
+    frames: Mutex<Cache<(FileId, u32), Bytes>>,
+}
+
+impl Caches {
+    const OPEN_SEGMENTS: u64 = 16;
+    const FRAME_BYTES: u64 = 16 << 20;
+
+    pub(crate) fn new() -> Self {
+        Self {
+            sources: Cache::new(Self::OPEN_SEGMENTS).into(),
+            frames: Cache::new(Self::FRAME_BYTES).into(),
+        }
+    }
+
+    pub(crate) fn clear(&self) {
+        lock(&self.sources).clear();
+        lock(&self.frames).clear();
+    }
+
+    fn frame(&self, key: (FileId, u32)) -> Option<Bytes> {
+        lock(&self.frames).get(&key).cloned()
+    }
+
+    fn keep_frame(&self, key: (FileId, u32), content: &Bytes) {
+        if content.len() as u64 <= Self::FRAME_BYTES / 4 {
+            lock(&self.frames).insert(key, content.clone(), content.len() as u64 + 128);
+        }
+    }
+}
+
 /// The reading side of one handle.
 pub(crate) struct Reader {
     backend: Arc<dyn Backend>,
-    frames: Arc<Frames>,
-    sources: Mutex<Cache<File, Arc<dyn Source>>>,
+    caches: Arc<Caches>,
     /// Where the store is not local.
     window: Mutex<Window>,
     /// Where it is: the last stretch that a walk of lone small blocks has read.
@@ -27,7 +60,6 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    const OPEN_SEGMENTS: u64 = 32;
     /// Blocks keep their whole read alive, so the gaps in it count against memory too.
     const MAX_GAP: u64 = 512;
     /// Above this, a read costs little beside the bytes that it moves.
@@ -36,21 +68,14 @@ impl Reader {
     /// The frames that are read before any is decoded.
     const FRAMES_AT_ONCE: usize = 32;
 
-    pub(crate) fn new(backend: &Arc<dyn Backend>, frames: &Arc<Frames>) -> Self {
-        let (backend, frames, (window, trail)) =
-            (backend.clone(), frames.clone(), Default::default());
-        Self {
-            backend,
-            frames,
-            sources: Mutex::new(Cache::new(Self::OPEN_SEGMENTS)),
-            window,
-            trail,
-        }
+    pub(crate) fn new(backend: &Arc<dyn Backend>, caches: &Arc<Caches>) -> Self {
+        let (window, trail) = Default::default();
+        Self { backend: backend.clone(), caches: caches.clone(), window, trail }
     }
 
-    /// Closes its files, and forgets what it has read ahead.
+    /// Closes the segments, in case they have been deleted, and forgets what it has read ahead.
     pub(crate) fn clear(&self) {
-        *lock(&self.sources) = Cache::new(Self::OPEN_SEGMENTS);
+        lock(&self.caches.sources).clear();
         *lock(&self.window) = Window::default();
         *lock(&self.trail) = None;
     }
@@ -97,7 +122,7 @@ impl Reader {
         let copy = |content: Bytes| {
             Some(Bytes::copy_from_slice(content.get(within as usize..)?.get(..size as usize)?))
         };
-        match self.frames.get((id, offset)).and_then(copy) {
+        match self.caches.frame((id, offset)).and_then(copy) {
             Some(section) => Ok(Some(block_of(section))),
             None => Ok(self.read(&[Some(location)], block_of)?.pop().flatten()),
         }
@@ -112,7 +137,7 @@ impl Reader {
         let key = |members: &[(Location, usize)]| (members[0].0.id, members[0].0.offset);
         let mut misses = Vec::new();
         for members in wanted.chunk_by(|(a, _), (b, _)| (a.id, a.offset) == (b.id, b.offset)) {
-            match self.frames.get(key(members)) {
+            match self.caches.frame(key(members)) {
                 Some(content) => fill(members, &content),
                 None => misses.push(members),
             }
@@ -134,7 +159,7 @@ impl Reader {
                 }
                 let Some((members, flight)) = flights.pop_front() else { break };
                 let content = flight.recv().map_err(|_| Fault::Thread)?;
-                content.iter().for_each(|content| self.frames.insert(key(members), content));
+                content.iter().for_each(|content| self.caches.keep_frame(key(members), content));
                 fill(members, &content.unwrap_or_default());
             }
         }
@@ -189,13 +214,13 @@ impl Reader {
 
     /// As much of `extent` as its segment still has.
     fn read_now(&self, extent: &Extent) -> Result<Bytes> {
-        let known = lock(&self.sources).get(&extent.file).cloned();
+        let known = lock(&self.caches.sources).get(&extent.file).cloned();
         let source = match known.clone().map_or_else(|| self.backend.open(extent.file), Ok) {
             Err(Fault::Missing(_)) => return Ok(Bytes::new()),
             opened => opened?,
         };
         if known.is_none() {
-            lock(&self.sources).insert(extent.file, source.clone(), 1);
+            lock(&self.caches.sources).insert(extent.file, source.clone(), 1);
         }
         Ok(source.read(extent.range.clone()).wait()?.bytes)
     }
