@@ -288,17 +288,20 @@ impl Closure {
         Ok(parents)
     }
 
-    /// Splits `nodes` into those under the anchors, however long that takes to tell, and the rest.
+    /// Splits `nodes` into those under the anchors and the rest. Unless it is `thorough`, it gives up
+    /// on those that a short search does not find.
     pub(crate) async fn split_anchored(
         &mut self,
         dag: &mut Dag,
         nodes: Vec<Node>,
+        thorough: bool,
     ) -> Result<(Vec<Node>, Vec<Node>), Error> {
-        let Some(Anchors { search, .. }) = &mut self.anchors else {
-            return Ok((Vec::new(), nodes));
-        };
-        search.find(dag, &nodes, &self.boundary, Effort::Exhaustive).await?;
-        Ok(nodes.into_iter().partition(|&node| search.reached().contains(node)))
+        let Some(anchors) = &mut self.anchors else { return Ok((Vec::new(), nodes)) };
+        match thorough {
+            true => anchors.search.find(dag, &nodes, &self.boundary, Effort::Exhaustive).await?,
+            false => anchors.seek(dag, &nodes, &self.boundary).await?,
+        }
+        Ok(nodes.into_iter().partition(|&node| anchors.search.reached().contains(node)))
     }
 }
 
@@ -314,6 +317,18 @@ fn rise(mut parents: HashMap<Node, Vec<Node>>, mut nodes: Vec<Node>) -> NodeSet 
 }
 
 impl Anchors {
+    /// Searching may cost about as much as the checks that it could save, and no more.
+    async fn seek(
+        &mut self,
+        dag: &mut Dag,
+        nodes: &[Node],
+        boundary: &Boundary,
+    ) -> Result<(), Error> {
+        let inner = nodes.iter().filter(|node| !node.leaf).count();
+        self.allowance += 2 * inner + nodes.len() / 16;
+        self.search.find(dag, nodes, boundary, Effort::Within(&mut self.allowance)).await
+    }
+
     /// The part of `level` that is not found to be complete.
     async fn unvouched(
         &mut self,
@@ -321,11 +336,8 @@ impl Anchors {
         mut level: Vec<Node>,
         boundary: &Boundary,
     ) -> Result<Vec<Node>, Error> {
-        // Searching may cost about as much as the checks that it could save, and no more.
         level.retain(|&node| !self.search.reached().contains(node));
-        let inner = level.iter().filter(|node| !node.leaf).count();
-        self.allowance += 2 * inner + level.len() / 16;
-        self.search.find(dag, &level, boundary, Effort::Within(&mut self.allowance)).await?;
+        self.seek(dag, &level, boundary).await?;
         level.retain(|&node| !self.search.reached().contains(node));
 
         let (mut leaves, inner): (Vec<_>, Vec<_>) = level.into_iter().partition(|node| node.leaf);

@@ -31,6 +31,8 @@ mod writer;
 
 mod handle;
 
+mod contract;
+
 mod gc;
 mod recover;
 

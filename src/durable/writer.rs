@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use hashbrown::HashSet;
 
 use super::catalog::{Edit, Head, View};
 use super::delivery::{Delivery, Receipt};
 use super::fault::{Fault, Result};
 use super::index::{self, Places};
-use super::segment::Draft;
+use super::segment::{Draft, block_of};
 use super::sessions::Sessions;
 use super::shared::Shared;
 use super::stage::{Fate, Stage};
@@ -53,6 +54,15 @@ impl Writer {
     pub(super) fn unpublished(&self) -> impl Iterator<Item = &Places> {
         let sealing = self.sealing.iter().map(|(places, _)| &**places);
         self.draft.iter().map(|(draft, _)| &draft.places).chain(sealing)
+    }
+
+    /// Those of `digests` that are still in memory, which spares making them readable. It is empty
+    /// if none can be.
+    pub(super) fn held(&self, digests: &[&[u8]]) -> Vec<Option<Bytes>> {
+        let held = |(draft, _): &(Draft, _)| {
+            digests.iter().map(|it| draft.held(it).map(block_of)).collect()
+        };
+        self.draft.as_ref().map(held).unwrap_or_default()
     }
 
     pub(super) fn put(&mut self, blocks: &[Block]) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Blocks on their way into segments: a compressed one, and a plain one for what does not shrink.
 
 use std::collections::VecDeque;
+use std::io::IoSlice;
 use std::mem;
 use std::sync::Arc;
 use std::sync::mpsc::Receiver;
@@ -19,7 +20,8 @@ use crate::wire::Output;
 
 /// The segments of one id, while they are being written.
 pub(crate) struct Draft {
-    /// A block's location is right only once its batch has landed.
+    /// A block's location is right only once its batch has landed. Until then, its offset is that
+    /// in the batch.
     pub(crate) places: Places,
     level: Option<i32>,
     /// The length of all the sections.
@@ -83,10 +85,28 @@ impl Draft {
             self.dispatch(class, false)?;
         }
         let Batch { sections, members } = &mut self.batches[class];
+        self.places.locations[number as usize].offset = sections.remaining() as u32;
         sections.push(|out| car::put_section_head(out, cid, data.len()), data.clone());
         members.push(number);
         self.size += size as u64;
         if size >= FRAME { self.dispatch(class, false) } else { Ok(()) }
+    }
+
+    /// The section for `digest`, if it is still in an open batch.
+    pub(crate) fn held(&self, digest: &[u8]) -> Option<Bytes> {
+        let number = self.places.digests.find(digest)?;
+        let batch =
+            self.batches.iter().find(|batch| batch.members.binary_search(&number).is_ok())?;
+        let Location { offset, size, .. } = self.places.locations[number as usize];
+        let (mut runs, mut skip) = ([IoSlice::new(&[]); 64], offset as usize);
+        let count = batch.sections.chunks_vectored(&mut runs);
+        let mut section = Vec::with_capacity(size as usize);
+        for run in &runs[..count] {
+            let rest = run.get(skip..).unwrap_or_default();
+            section.extend(&rest[..rest.len().min(size as usize - section.len())]);
+            skip = skip.saturating_sub(run.len());
+        }
+        (section.len() == size as usize).then(|| section.into())
     }
 
     /// Passes on what is ready, and waits for no compression.

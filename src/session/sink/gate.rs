@@ -40,12 +40,15 @@ impl<'a> Gate<'a> {
             if level.is_empty() {
                 break;
             }
+            // Looking each of these up would cost a bucket more than finding them does.
+            let (anchored, level) = intake.closure.split_anchored(dag, level, false).await?;
+            passed.extend(anchored);
             // A search for an absent block would read all that is exposed.
             let (present, absent) = dag.has(&level).await?;
             barred.extend(absent);
             let (mut known, sought): (Vec<_>, Vec<_>) = (present.into_iter())
                 .partition(|&node| intake.received.contains(node) || self.delivered.contains(node));
-            let (anchored, sought) = intake.closure.split_anchored(dag, sought).await?;
+            let (anchored, sought) = intake.closure.split_anchored(dag, sought, true).await?;
             passed.extend(anchored);
             if !sought.is_empty() {
                 let search = self.search(dag);
