@@ -63,6 +63,11 @@ impl Ancestry {
         self.revisions.contains(node)
     }
 
+    /// Whether `node`, which must have been asked for, might be a revision but could not be read.
+    pub(super) fn is_unreadable(&self, graph: &Graph, node: Node) -> bool {
+        graph.may_be_revision(node) && !self.loaded.contains(node)
+    }
+
     pub(super) fn prev(&self, node: Node) -> Option<Node> {
         self.is_revision(node).then(|| self.prevs[node.block as usize])?
     }

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 
 use cid::Cid;
 
-use super::{Dag, Graph, Proof};
+use super::{Closure, Dag, Graph, Proof};
 use crate::error::{Error, StoreError};
 use crate::format::Name;
 use crate::store::{Swap, Swapped, request};
@@ -44,8 +44,7 @@ pub enum Status {
     Conflict(Conflict),
     /// It stayed, because the server's policy refuses.
     Denied,
-    /// It stayed, because a block that the target reaches is lost or damaged at the source, and the
-    /// sink lacks it too.
+    /// It stayed, because a block that the target reaches is lost or damaged, and no sound copy came.
     Incomplete,
     /// A mirror should have deleted it. Policy, a race, or another name's refusal kept it.
     Kept,
@@ -170,6 +169,8 @@ pub(crate) async fn judge(dag: &mut Dag, updates: &[Update]) -> Result<Vec<Statu
     {
         if forward {
             statuses[place] = Status::FastForward;
+        } else if dag.ancestry.is_unreadable(&dag.graph, *old) {
+            statuses[place] = updates[place].off_course(Conflict::Unknown);
         } else if dag.ancestry.is_revision(*old) && dag.ancestry.is_revision(*new) {
             stuck.push(place);
             reversed.push((*old, *new));
@@ -189,10 +190,12 @@ pub(crate) async fn refuse(dag: &mut Dag, updates: Vec<Update>) -> Result<Vec<Ch
     let news = dag.graph.nodes(updates.iter().map(|update| &update.new))?;
     dag.load_ancestry(olds.clone()).await?;
     let ahead = dag.descends(&Vec::from_iter(olds.iter().copied().zip(news))).await?;
+    dag.discard_met().await;
     let refuse = |((update, old), ahead): ((Update, _), _)| {
         let status = update.off_course(match dag.ancestry.is_revision(old) {
             true if ahead => Conflict::Ahead,
             true => Conflict::Diverged,
+            false if dag.ancestry.is_unreadable(&dag.graph, old) => Conflict::Unknown,
             false => Conflict::Unordered,
         });
         update.into_change(status)
@@ -211,11 +214,17 @@ pub(crate) async fn bind(
     // Each loss is another writer's success, so only a broken store runs this out.
     const ATTEMPTS: usize = 10_000;
 
-    let unproven = |u: &mut Update| !dag.graph.find(&u.new).is_some_and(|new| proof.covers(new));
-    let incomplete = updates.extract_if(.., unproven);
-    let mut changes = Vec::from_iter(incomplete.map(|u| u.into_change(Status::Incomplete)));
+    let mut changes = Vec::new();
+    drop_unproven(dag, &mut updates, proof, &mut changes);
     for _ in 0..ATTEMPTS {
         let statuses = judge(dag, &updates).await?;
+        // The proof may rest on a mark above the damage.
+        if dag.discard_met().await {
+            let news = dag.graph.known(updates.iter().map(|update| &update.new));
+            let (proof, _) = Closure::default().prove(dag, &news).await?;
+            drop_unproven(dag, &mut updates, &proof, &mut changes);
+            continue;
+        }
         let allowed = updates.iter().zip(&statuses).filter(|(_, status)| status.is_ok());
         let swap =
             |(u, _): (&Update, _)| Swap { name: u.name.clone(), old: u.old, new: Some(u.new) };
@@ -236,6 +245,11 @@ pub(crate) async fn bind(
         }
     }
     Err(StoreError::new("the store keeps refusing a compare-and-swap").into())
+}
+
+fn drop_unproven(dag: &Dag, updates: &mut Vec<Update>, proof: &Proof, changes: &mut Vec<Change>) {
+    let unproven = |u: &mut Update| !dag.graph.find(&u.new).is_some_and(|new| proof.covers(new));
+    changes.extend(updates.extract_if(.., unproven).map(|u| u.into_change(Status::Incomplete)));
 }
 
 /// The changes of both lists, in no order. The longer is not copied.

@@ -4,8 +4,8 @@ use alloc::{boxed::Box, string::String, vec::Vec};
 
 use cid::Cid;
 
-use super::{Change, Dag, Force, Intake, Update, bind};
-use crate::error::Error;
+use super::{Change, Dag, Force, Intake, Status, Update, bind};
+use crate::error::{Error, StoreError};
 use crate::format::{Block, Name, Revision};
 
 /// What a commit writes into its revision.
@@ -47,16 +47,26 @@ pub(crate) async fn commit(
     let roots = dag.graph.nodes(drafts.iter().map(|draft| &draft.root))?;
     intake.closure.require(dag, &roots).await?;
 
-    let (mut updates, mut blocks) = (Vec::new(), Vec::new());
+    let (mut updates, mut blocks, mut damaged) = (Vec::new(), Vec::new(), None);
     for draft in drafts {
-        updates.push(draft.revise(dag, intake, details, &mut blocks).await?);
+        match draft.revise(dag, intake, details, &mut blocks).await {
+            // One damaged history does not stop the other names.
+            Err(error @ Error::DamagedHistory { .. }) => _ = damaged.get_or_insert(error),
+            update => updates.push(update?),
+        }
     }
     let added = intake.add(dag, blocks).await;
     intake.finish(dag).await.and(added)?;
 
     let tips = dag.graph.nodes(updates.iter().map(|update| &update.new))?;
     let proof = intake.closure.require(dag, &tips).await?;
-    bind(dag, updates, &proof).await
+    let changes = bind(dag, updates, &proof).await?;
+    let unbound = changes.iter().find(|change| change.status == Status::Incomplete);
+    let met = unbound.map(|change| Error::DamagedHistory {
+        name: change.name.clone(),
+        cause: Box::new(StoreError::new("a block under it does not match its hash").into()),
+    });
+    damaged.or(met).map_or(Ok(changes), Err)
 }
 
 impl Draft {

@@ -53,6 +53,8 @@ pub(crate) struct Dag {
     pace: Option<Pace>,
     /// Blocks that were read and did not match their hash. Such a read counts as absent.
     pub(crate) damaged: BlockSet,
+    /// Those of them that the store has not been told of.
+    untold: Vec<Node>,
 }
 
 impl Dag {
@@ -70,6 +72,7 @@ impl Dag {
             spread: config.spread,
             pace: Some(Pace::START),
             damaged: BlockSet::default(),
+            untold: Vec::new(),
         })
     }
 
@@ -162,8 +165,8 @@ impl Dag {
                 (self.graph.digest(node), block.as_deref().unwrap_or_default())
             });
             for place in self.graph.hash().mismatches(&claims.collect::<Vec<_>>(), self.spread) {
-                if blocks[place].take().is_some() {
-                    self.damaged.insert(answered[place]);
+                if blocks[place].take().is_some() && self.damaged.insert(answered[place]) {
+                    self.untold.push(answered[place]);
                 }
             }
             visit(self, answered, blocks);
@@ -204,7 +207,19 @@ impl Dag {
         let (listed, _) = self.has(nodes).await?;
         let mut bad = Vec::new();
         self.read(&listed, |_, node, block| bad.extend(block.is_none().then_some(node))).await?;
+        let mut told = BlockSet::default();
+        nodes.iter().for_each(|&node| _ = told.insert(node));
+        self.untold.retain(|&node| !told.contains(node));
         self.port.ask(request::Discard { keys: self.keys(&bad) }).await
+    }
+
+    /// Discards the damaged blocks that reads have met in passing. Returns whether there were any,
+    /// in which case no mark that was read before vouches for anything.
+    pub(crate) async fn discard_met(&mut self) -> bool {
+        let met = core::mem::take(&mut self.untold);
+        // A store that cannot forget a block has no marks either, or must live with them.
+        _ = self.discard(&met).await;
+        !met.is_empty()
     }
 
     /// Follows `path` from `root` to a stored block.

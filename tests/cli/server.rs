@@ -256,3 +256,12 @@ fn a_good_client_is_served_in_bounded_memory_beside_two_hundred_bad_ones() {
         fs::read_to_string(world.path("server.log")).unwrap().contains("buffered data exceeds")
     );
 }
+
+#[test]
+fn a_client_behind_a_forced_command_never_learns_the_path_of_the_store() {
+    let world = World::new();
+    let mut forced = world.command("secret-place serve --stdio");
+    let output = forced.env("SSH_ORIGINAL_COMMAND", "anything").output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(said.contains("cannot be opened") && !said.contains("secret-place"), "{said}");
+}

@@ -161,3 +161,50 @@ fn a_full_server_says_so_and_no_more() {
     let last = crate::common::messages(&wrote).pop();
     assert!(matches!(last, Some(Message::Error { message, .. }) if message == "the store is full"));
 }
+
+#[test]
+fn damage_that_a_sync_meets_in_passing_is_mended_and_never_bound_over() {
+    let pulls = [
+        Pull::all(),
+        Pull::all().force(dagsync::Selection::all()),
+        Pull::nothing().fetch(name("copy"), name("main"), None),
+    ];
+    for pull in pulls {
+        let origin = MemoryStore::new();
+        let kept = list(&origin, &[leaf(&origin, "kept")]);
+        let tip = origin.commit(&name("main"), list(&origin, &[kept]));
+        let sink = Probe::new(&origin.fork());
+        sink.damage(&tip);
+        let next = origin.commit(&name("main"), list(&origin, &[kept, leaf(&origin, "new")]));
+        let pull = pull.config(crate::common::uncompressed());
+        assert!(pair::pull(pull, &origin, &sink).client.report().is_ok());
+        assert_eq!(export(&sink, &[next]).unwrap(), export(&origin, &[next]).unwrap());
+    }
+}
+
+#[test]
+fn a_hub_with_a_damaged_tip_does_not_call_a_pusher_unrelated() {
+    let behind = MemoryStore::new();
+    behind.commit(&name("main"), leaf(&behind, "first"));
+    let hub = Probe::new(&behind.fork());
+    hub.damage(&hub.inner.commit(&name("main"), leaf(&hub.inner, "a colleague's")));
+    let status = pair::push(Push::all(), &behind, &hub).client.report().status("main");
+    assert_eq!(status, Some(Status::Conflict(dagsync::Conflict::Unknown)));
+}
+
+#[test]
+fn one_damaged_history_does_not_stop_the_other_roots_of_an_import() {
+    let (files, store) = (MemoryStore::new(), Probe::default());
+    let import = |version| {
+        let roots = [0, 1, 2].map(|i| leaf(&files, format!("{i} {version}")));
+        let (mut options, car) = (job::Import::new(name("m")), export(&files, &roots).unwrap());
+        options.commit = Some(job::Commit::default());
+        blocking::run(job::import(options), blocking::Duplex(&car[..], std::io::sink()), &store)
+    };
+    let targets = || ["m/0", "m/1", "m/2"].map(|it| store.inner.target(&name(it)).unwrap());
+    import(1).unwrap();
+    let before = targets();
+    store.damage(&before[1]);
+    assert!(matches!(import(2), Err(Error::DamagedHistory { .. })));
+    assert_eq!([0, 1, 2].map(|i| targets()[i] != before[i]), [true, false, true]);
+}

@@ -31,6 +31,11 @@ pub(super) async fn receive(
         receiver.dag.port.ask(request::Intend { names }).await?;
     }
     receiver.dag.ancestry.listening = plan.updates.iter().any(|update| update.old.is_some());
+    // They are read in any case, to judge the moves. If one is damaged, it can still be asked for.
+    let olds =
+        receiver.dag.graph.known(plan.updates.iter().filter_map(|update| update.old.as_ref()));
+    receiver.dag.load_ancestry(olds).await?;
+    receiver.dag.discard_met().await;
     receiver.intake.closure.anchor(receiver.dag, &terms.targets, &terms.ancestors).await?;
 
     let mut check = Check {
@@ -42,7 +47,11 @@ pub(super) async fn receive(
     loop {
         receiver.peer.port.enter(Stage::Checking);
         let absent = check.absent(receiver.dag, &mut receiver.intake, &arrived).await?;
-        if absent.is_empty() {
+        if absent.is_empty() && receiver.dag.discard_met().await {
+            // The check has trusted a mark above the damage, so it starts over.
+            (receiver.intake.closure, arrived) = (Closure::default(), terms.roots.clone());
+            continue;
+        } else if absent.is_empty() {
             break;
         }
         let missing = receiver.dag.graph.sorted_cids(&absent);

@@ -7,7 +7,6 @@ use dagsync::job::{self, Clash, ClashKind, Commit, Merged, OnConflict};
 use dagsync::{Change, Conflict, Name, Path, Status, Store, Target, blocking};
 use serde_json::{Value, json};
 
-use crate::failure::Failure;
 use crate::ui::{self, quoted};
 use crate::{Context, Exit, Outcome, args, tuning};
 
@@ -91,7 +90,7 @@ pub(super) fn merge(
     mut options: job::Merge,
     policy: Policy,
     message: String,
-) -> Result<Merged, Failure> {
+) -> Result<Merged, dagsync::Error> {
     options.on_conflict = match policy {
         Policy::Refuse => OnConflict::Refuse,
         Policy::Ours => OnConflict::Ours,
@@ -99,7 +98,7 @@ pub(super) fn merge(
         Policy::Both => OnConflict::Both,
     };
     (options.commit, options.config) = (commit(Some(message)), tuning::config());
-    Ok(blocking::local(job::merge(options), store)?)
+    blocking::local(job::merge(options), store)
 }
 
 pub(super) fn commit(msg: Option<String>) -> Commit {

@@ -124,7 +124,10 @@ impl Serve {
             Ok(Service { store, policy, limits: self.limits.limits(), ui: &context.ui })
         };
         match &self.listen {
-            None => service().inspect_err(crate::stdio::refuse)?.stdio(),
+            None => match service().inspect_err(crate::stdio::refuse) {
+                Err(_) if is_forced() => Err(Failure::new("the store cannot be opened")),
+                service => service?.stdio(),
+            },
             Some(Address::Unix(path)) => {
                 let address = format!("unix:{}", path.display());
                 let listener = bind_unix(path).doing(format_args!("listen on {address}"))?;
@@ -213,11 +216,17 @@ impl Service<'_> {
         served.outcome.as_ref().map_err(|error| match error {
             // ssh shows this to the client, which is not to learn the store's path.
             Error::Store(cause) if cause.is_full() => Failure::new("the store is full"),
+            Error::Store(_) if is_forced() => Failure::new("the store failed"),
             error => error.clone().into(),
         })?;
         log(self.ui, &served);
         Ok(Exit::Done)
     }
+}
+
+/// Whether sshd runs this in place of the client's own command, so that the client did not choose the store.
+fn is_forced() -> bool {
+    std::env::var_os("SSH_ORIGINAL_COMMAND").is_some()
 }
 
 /// Makes room for `sessions` if the system allows it, and returns the limit that then holds.

@@ -127,7 +127,7 @@ impl Pull {
                 ));
             }
         }
-        let mend = "`dagsync verify` there finds the damage, and `dagsync push --repair` from a sound copy mends it";
+        let mend = "`dagsync verify` on each side finds the damage, and `dagsync push --repair` from a sound copy mends it";
         common.show(&context.ui, ("received", mend), (&report, &merges), start, |change| {
             let pull = self.command(context, &change.name);
             let refused = merges.iter().find(|merged| merged.change.name == change.name);
@@ -180,8 +180,19 @@ impl Pull {
                 (change.status, change.new) = (Status::Unchanged, change.old);
             } else if let Some(options) = Merge::after_pull(change) {
                 let message = format!("Merge the remote's {}", change.name);
-                let merged = history::merge(store, options, self.on_conflict, message)
-                    .map_err(|failure| failure.about(&change.name))?;
+                let merged = match history::merge(store, options, self.on_conflict, message) {
+                    // Damage under one name does not stop the others.
+                    Err(
+                        Error::Damaged(_)
+                        | Error::NotFound(_)
+                        | Error::Incomplete { .. }
+                        | Error::DamagedHistory { .. },
+                    ) => {
+                        change.status = Status::Incomplete;
+                        continue;
+                    }
+                    merged => merged.map_err(|error| Failure::from(error).about(&change.name))?,
+                };
                 *change = merged.change.clone();
                 merges.push(merged);
             }
@@ -229,7 +240,7 @@ impl Push {
             let (why, way_out) = match change.status {
                 Status::Conflict(Conflict::Ahead) => ("the remote is ahead of this store", format!("catch up with `{pull}`")),
                 Status::Conflict(Conflict::Diverged) => (DIVERGED, format!("join them with `{pull} --merge`, and push again")),
-                Status::Conflict(Conflict::Unordered) => (UNORDERED, format!("replace theirs with `{push} --force`")),
+                Status::Conflict(Conflict::Unordered) => (UNORDERED, format!("take theirs with `{pull} --force`, or replace it with `{push} --force`")),
                 Status::Conflict(_) => ("the remote's target is not in the history of ours", format!("catch up with `{pull} --merge`")),
                 Status::Kept => return "kept, because the server does not allow deletion or another name was refused".into(),
                 _ if common.force => return "denied, because the server does not expose it or does not allow force".into(),
@@ -333,11 +344,11 @@ fn damage(report: &Report) -> Option<Failure> {
     let more = names.len().checked_sub(SHOWN).filter(|&more| more > 0);
     let more = more.map(|more| format!(" and {more} more")).unwrap_or_default();
     let block = report.missing.first().map(|cid| format!(", such as {cid}")).unwrap_or_default();
+    let place = if block.is_empty() { "" } else { " at the source" };
     let incomplete = Failure::from(Error::Incomplete { missing: Vec::new() });
     (!names.is_empty()).then(|| {
         let names = names[..names.len().min(SHOWN)].join(", ");
-        incomplete.reworded(format_args!(
-            "blocks of {names}{more} are missing or damaged at the source{block}"
-        ))
+        incomplete
+            .reworded(format_args!("blocks of {names}{more} are missing or damaged{place}{block}"))
     })
 }
