@@ -137,8 +137,8 @@ impl Batcher {
             let held = workspace.buffer.capacity();
             let level = match self.matched {
                 _ if chosen.is_empty() || insists => level,
-                // All that is left to do is to find long matches, which any level does as well.
-                true => 1,
+                // All that is left to do is to find long matches, which this does as well.
+                true => level.min(2),
                 // A higher level spends its time on the bases.
                 false => level.min(Compression::USUAL),
             };
