@@ -169,7 +169,7 @@ impl Batcher {
     }
 
     async fn send_oldest(&mut self, dag: &Dag) {
-        let mut out = Output::default();
+        let (mut out, mut waited) = (Output::default(), false);
         match self.queue.pop_front() {
             None => {}
             Some((Sealed::Plain(sections), size)) => {
@@ -179,6 +179,7 @@ impl Batcher {
             Some((Sealed::Encoding { encoding, on_trial }, _)) => {
                 // The link has work to do while this waits.
                 dag.port.drained().await;
+                waited = true;
                 let (encoded, workspace) = encoding.finish();
                 self.spare.push(workspace);
                 self.matched = matches!(&encoded, Encoded::Batch(batch) if batch.frame.len() < batch.size / 64);
@@ -199,6 +200,10 @@ impl Batcher {
             }
         }
         dag.port.write_all(out);
+        // A host holds back short output to join it with more, but this is much work for the sink.
+        if waited {
+            dag.port.drained().await;
+        }
     }
 
     fn account(&self, dag: &Dag) {
