@@ -5,6 +5,7 @@
 //! under both. That costs what the two sides have changed, however much they share.
 
 use alloc::{boxed::Box, vec, vec::Vec};
+use core::iter;
 
 use hashbrown::{HashMap, HashSet};
 
@@ -70,6 +71,11 @@ impl Ancestry {
 
     pub(super) fn prev(&self, node: Node) -> Option<Node> {
         self.is_revision(node).then(|| self.prevs[node.block as usize])?
+    }
+
+    /// Whether `goal` is on the `prev` chain of `tip`, as far as that has been loaded.
+    pub(crate) fn is_on_chain(&self, tip: Node, goal: Node) -> bool {
+        iter::successors(Some(tip), |&node| self.prev(node)).any(|node| node == goal)
     }
 
     /// Its `prev` and then what it merged, as far as they may be revisions.

@@ -27,6 +27,8 @@ pub(crate) struct Intake {
     pub(crate) spoiled: Option<BlockSet>,
     /// The names of a push, for which the store gets a receipt of each block.
     pub(crate) receipt_for: Option<Arc<[Name]>>,
+    /// Whether to leave its blocks out of the progress, which in a session counts those received.
+    pub(crate) uncounted: bool,
     /// The blocks that were first met here, as a section or a link, and the most that may be.
     met: usize,
     max_met: Option<usize>,
@@ -228,9 +230,11 @@ impl Intake {
         }
         let capacity = self.batch.len();
         let blocks = mem::replace(&mut self.batch, Vec::with_capacity(capacity));
-        dag.port.count(|progress| {
-            blocks.iter().for_each(|block| progress.add_block(block.data().len()))
-        });
+        if !self.uncounted {
+            dag.port.count(|progress| {
+                blocks.iter().for_each(|block| progress.add_block(block.data().len()))
+            });
+        }
         if self.distrust {
             let mut nodes = dag.graph.nodes(blocks.iter().map(Block::cid))?;
             dag.read(&nodes, |_, _, _| {}).await?;

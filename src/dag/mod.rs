@@ -31,7 +31,6 @@ pub(crate) use exclusion::Exclusion;
 pub(crate) use expand::Expanded;
 pub(crate) use graph::{Graph, Node};
 pub(crate) use intake::Intake;
-pub(crate) use sample::{Sample, Sampling};
 pub(crate) use search::{Effort, Search};
 pub(crate) use set::{BlockSet, Boundary, NodeSet, Sections, without_repeats};
 

@@ -21,7 +21,7 @@ pub fn log(target: Target, max: usize, config: Config) -> Machine<Vec<(Cid, Revi
         let (mut log, mut next) = (Vec::new(), Some(tip));
         // Until the first merge, the order is that of the chain.
         while let Some(tip) = next.filter(|_| log.len() < max) {
-            let stretch = stretch(&mut dag, tip).await?;
+            let stretch = stretch(&mut dag, tip, |_| false).await?;
             let end = stretch.iter().position(|(_, revision)| !revision.merged.is_empty());
             if let Some(end) = end {
                 let merge = stretch[end].0;
@@ -37,8 +37,13 @@ pub fn log(target: Target, max: usize, config: Config) -> Machine<Vec<(Cid, Revi
     })
 }
 
-/// The revision `tip` and perhaps more of its `prev` chain, or nothing if it is no revision.
-async fn stretch(dag: &mut Dag, tip: Cid) -> Result<Vec<(Cid, Revision)>, Error> {
+/// The revision `tip` and perhaps more of its `prev` chain, up to one that `is_known`. There is
+/// nothing if it is no revision.
+async fn stretch(
+    dag: &mut Dag,
+    tip: Cid,
+    is_known: impl Fn(&Cid) -> bool,
+) -> Result<Vec<(Cid, Revision)>, Error> {
     let (node, mut stretch) = (dag.graph.node(&tip)?, Vec::new());
     let mut add = |cid, block: &[u8]| {
         Revision::decode(&cid, block).map(|revision| stretch.push((cid, revision))).is_some()
@@ -46,7 +51,8 @@ async fn stretch(dag: &mut Dag, tip: Cid) -> Result<Vec<(Cid, Revision)>, Error>
     let mut followed = false;
     dag.follow(node, |dag, node, block, _| {
         followed = true;
-        add(dag.graph.cid(node), &block)
+        let cid = dag.graph.cid(node);
+        !is_known(&cid) && add(cid, &block)
     })
     .await?;
     if !followed {
@@ -117,7 +123,10 @@ impl History {
             return Ok(place);
         }
         if !self.read_ahead.contains_key(&cid) {
-            self.read_ahead.extend(stretch(dag, cid).await?);
+            let is_known =
+                |cid: &Cid| self.places.contains_key(cid) || self.read_ahead.contains_key(cid);
+            let stretch = stretch(dag, cid, is_known).await?;
+            self.read_ahead.extend(stretch);
         }
         let place = self.read_ahead.remove(&cid).map(|revision| {
             self.unopened.push((revision.time, self.met.len()));

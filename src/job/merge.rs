@@ -13,6 +13,7 @@ use crate::error::{Error, Malformed, NotFound};
 use crate::format::{Name, Target};
 use crate::machine::{Config, Machine};
 use crate::tree::{self, Builder, Clash, OnConflict, Ref};
+use crate::wire::{Capabilities, Capability};
 
 /// The options of [`merge`].
 #[derive(Clone, Debug)]
@@ -25,7 +26,8 @@ pub struct Merge {
     /// What to do with an entry that both have changed.
     pub on_conflict: OnConflict,
     /// Whether the merge's `prev` is theirs and not ours. Set it if theirs came from where the merge
-    /// will be pushed: a peer that knows no merges fast-forwards only along `prev`.
+    /// will be pushed: a peer that knows no merges fast-forwards only along `prev`. For its sake,
+    /// a revision is then made even if ours has merged theirs already, by another parent.
     pub follow_other: bool,
     /// The message and time of the merge.
     pub commit: Commit,
@@ -40,10 +42,15 @@ impl Merge {
         Self { name, other: other.into(), on_conflict, follow_other: false, commit, config }
     }
 
-    /// Merges the target that a pull fetched and could not bind, if `change` is such a one.
-    pub fn after_pull(change: &Change) -> Option<Self> {
-        let theirs =
-            change.new.filter(|_| change.status == Status::Conflict(Conflict::Diverged))?;
+    /// Merges the target that a pull fetched and could not bind, if a push back could be refused
+    /// without that. `change` and `capabilities` are from the pull's report.
+    pub fn after_pull(change: &Change, capabilities: Capabilities) -> Option<Self> {
+        let theirs = change.new.filter(|_| match change.status {
+            Status::Conflict(Conflict::Diverged) => true,
+            // Merges have no capability of their own, but came in the same version as this one.
+            Status::Conflict(Conflict::Ahead) => !capabilities.contains(Capability::StatusDetail),
+            _ => false,
+        })?;
         Some(Self { follow_other: true, ..Self::new(change.name.clone(), theirs) })
     }
 }
@@ -88,7 +95,9 @@ async fn attempt(dag: &mut Dag, options: &Merge) -> Result<Option<Merged>, Error
     let plain = |change| Merged { change, committed: false, clashes: Vec::new() };
 
     let bases = dag.bases(&[ours], theirs).await?;
-    let merged = if old == new || bases == [theirs] {
+    let holds_theirs =
+        bases == [theirs] && (!options.follow_other || dag.ancestry.is_on_chain(ours, theirs));
+    let merged = if old == new || holds_theirs {
         plain(Update { new: old, ..update }.into_change(Status::Unchanged))
     } else if !(dag.ancestry.is_revision(ours) && dag.ancestry.is_revision(theirs)) {
         plain(update.into_change(Status::Conflict(Conflict::Unordered)))

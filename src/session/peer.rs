@@ -202,7 +202,10 @@ impl Peer {
     pub(super) async fn close(mut self, outcome: Result<Report, Error>) -> Result<Report, Error> {
         self.hush();
         let error = match outcome {
-            Ok(report) => return Ok(Report { progress: self.port.progress(), ..report }),
+            Ok(report) => {
+                let capabilities = self.capabilities.unwrap_or(report.capabilities);
+                return Ok(Report { capabilities, progress: self.port.progress(), ..report });
+            }
             Err(error) => error,
         };
         if let Some(code) = error.code() {

@@ -7,7 +7,7 @@ use cid::Cid;
 use crate::dag::{Change, Status};
 use crate::format::Name;
 use crate::machine::Progress;
-use crate::wire::Op;
+use crate::wire::{Capabilities, Op};
 
 /// What a finished session did.
 ///
@@ -17,6 +17,8 @@ use crate::wire::Op;
 pub struct Report {
     /// The direction on the wire. A dry run is always a pull.
     pub op: Op,
+    /// The capabilities that both sides listed.
+    pub capabilities: Capabilities,
     /// Blocks and bytes moved, and rounds taken.
     pub progress: Progress,
     /// What happened to each name, in the order of names. A pull server never learns it.
@@ -30,7 +32,8 @@ pub struct Report {
 impl Report {
     pub(super) fn new(op: Op, advertised: BTreeMap<Name, Cid>, mut changes: Vec<Change>) -> Self {
         changes.sort_by(|a, b| a.name.cmp(&b.name));
-        Self { op, progress: Progress::default(), changes, advertised, missing: Vec::new() }
+        let (capabilities, progress) = (Capabilities::NONE, Progress::default());
+        Self { op, capabilities, progress, changes, advertised, missing: Vec::new() }
     }
 
     /// Whether every name is as it was asked to be.

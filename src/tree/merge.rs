@@ -1,7 +1,6 @@
 //! The three-way merge of UnixFS trees, file by file.
 
 use alloc::{format, vec, vec::Vec};
-use core::iter;
 
 use super::edit::Editor;
 use super::trio::{Entry, Trio, trios};
@@ -50,12 +49,14 @@ pub enum ClashKind {
     TheyDeleted,
     /// One has a file or symlink there, and the other a directory.
     FileAndDirectory,
+    /// Both have a directory there, and gave it different modes. Its entries merge all the same.
+    DirectoryMode,
 }
 
 /// Merges two trees. The result is `None` if `policy` refuses a clash.
 ///
-/// With no policy, what clashes becomes a file that equals neither side. That suits a tree that is
-/// only to be the base of another merge.
+/// With no policy, what clashes becomes a file or mode that equals neither side. That suits a tree
+/// that is only to be the base of another merge.
 pub(crate) async fn merge(
     dag: &mut Dag,
     builder: &mut Builder,
@@ -230,11 +231,17 @@ impl Merger<'_> {
         // A directory that one side deleted stays only for the sake of what is left in it.
         let modes = versions.map(|entry| Some(entry?.meta.beyond(DIRECTORY_MODE).mode));
         let mode = pick(modes).unwrap_or_else(|| {
-            outcome.clash = Some(kind(ours.is_some(), theirs.is_some()));
+            outcome.clash = Some(match kind(ours.is_some(), theirs.is_some()) {
+                ClashKind::BothChanged => ClashKind::DirectoryMode,
+                deleted => deleted,
+            });
             match self.policy {
                 Some(OnConflict::Theirs) => modes[2],
                 Some(OnConflict::Both) => modes[1].or(modes[2]),
-                _ => modes[1],
+                Some(OnConflict::Refuse | OnConflict::Ours) => modes[1],
+                None => {
+                    (0..3).map(|mode| Some(Some(mode))).find(|m| !modes[1..].contains(m)).flatten()
+                }
             }
         });
         if mode.is_some() || !editor.is_empty() {
@@ -257,24 +264,28 @@ impl Merger<'_> {
             editor.set(name, child.clone());
         }
 
-        let mut outcome = Outcome::default();
-        for (name, place) in &trio.inner {
-            let (inner, mut copy) = (&self.outcomes[*place], None);
-            if let Some(theirs) = &inner.beside {
-                for name in copy_names(name) {
-                    editor.reach(self.dag, vec![&name]).await?;
-                    if editor.get(&name).is_none_or(|there| there.node == theirs.node) {
-                        editor.set(copy.insert(name), Some(theirs.clone()));
-                        break;
-                    }
-                }
-            }
-            if !inner.is_clean() {
-                outcome.inner.push((name.clone(), *place));
-                outcome.copies.push(copy);
-            }
+        let mut inner = trio.inner.clone();
+        inner.retain(|(_, place)| !self.outcomes[*place].is_clean());
+        let mut copies = vec![None; inner.len()];
+        let mut unnamed =
+            Vec::from_iter(inner.iter().zip(&mut copies).filter_map(|(entry, copy)| {
+                Some((&entry.0, self.outcomes[entry.1].beside.as_ref()?, copy))
+            }));
+        // All try a name at once, since each search for shards goes over all that are closed.
+        let mut number = 0;
+        while !unnamed.is_empty() {
+            number += 1;
+            let names = Vec::from_iter(unnamed.iter().map(|(name, ..)| copy_name(name, number)));
+            editor.reach(self.dag, names.iter().collect()).await?;
+            let mut names = names.into_iter();
+            unnamed.retain_mut(|(_, theirs, copy)| {
+                let is_free = |name: &_| editor.get(name).is_none_or(|it| it.node == theirs.node);
+                **copy = names.next().filter(is_free);
+                copy.iter().for_each(|name| editor.set(name, Some(theirs.clone())));
+                copy.is_none()
+            });
         }
-        Ok(outcome)
+        Ok(Outcome { inner, copies, ..Outcome::default() })
     }
 }
 
@@ -287,17 +298,16 @@ fn kind(we_have_it: bool, they_have_it: bool) -> ClashKind {
 }
 
 /// `notes.theirs.txt`, `notes.theirs-2.txt` and so on, each short enough for a filesystem.
-fn copy_names(name: &[u8]) -> impl Iterator<Item = FileName> + use<'_> {
+fn copy_name(name: &[u8], number: u64) -> FileName {
     const MAX_NAME: usize = 255;
     const MAX_EXTENSION: usize = 16;
     let dot = name.iter().rposition(|&byte| byte == b'.');
     let dot = dot.filter(|&dot| dot > 0 && name.len() - dot <= MAX_EXTENSION);
     let (stem, extension) = name.split_at(dot.unwrap_or(name.len()));
-    iter::once(".theirs".into()).chain((2u64..).map(|n| format!(".theirs-{n}"))).map(move |mark| {
-        let mut len = stem.len().min(MAX_NAME - mark.len() - extension.len());
-        while len > 0 && stem.get(len).is_some_and(|byte| byte & 0xc0 == 0x80) {
-            len -= 1;
-        }
-        [&stem[..len], mark.as_bytes(), extension].concat().into()
-    })
+    let mark = if number == 1 { ".theirs".into() } else { format!(".theirs-{number}") };
+    let mut len = stem.len().min(MAX_NAME - mark.len() - extension.len());
+    while len > 0 && stem.get(len).is_some_and(|byte| byte & 0xc0 == 0x80) {
+        len -= 1;
+    }
+    [&stem[..len], mark.as_bytes(), extension].concat().into()
 }

@@ -140,6 +140,19 @@ fn a_log_lists_every_ancestor_once_and_before_its_parents() {
 }
 
 #[test]
+fn a_log_of_many_merges_reads_each_revision_about_once() {
+    let store = Probe::default();
+    let (memory, tree) = (&store.inner, leaf(&store.inner, "tree"));
+    let tip = (0..2000).fold(revision(memory, tree, None), |fork, time| {
+        let sides = [0, 1].map(|side| merge_of(memory, tree, &[fork], Some(3 * time + side)));
+        merge_of(memory, tree, &sides, Some(3 * time + 2))
+    });
+    let log = blocking::local(job::log(tip.into(), usize::MAX, Config::default()), &store).unwrap();
+    let reads = store.work().reads;
+    assert!(log.len() == 6001 && reads < 2 * log.len(), "{reads}");
+}
+
+#[test]
 fn negotiation_finds_what_is_shared_behind_a_merged_line() {
     let (source, main) = (MemoryStore::new(), name("main"));
     let shared = chain(&source, &main, "shared", 50)[49];
@@ -151,8 +164,8 @@ fn negotiation_finds_what_is_shared_behind_a_merged_line() {
 }
 
 #[test]
-fn a_diverged_history_costs_what_changed() {
-    let costs = [6_000, 24_000].map(|shared| {
+fn a_diverged_history_takes_three_round_trips_and_its_source_reads_what_changed() {
+    let reads = [6_000, 24_000].map(|shared| {
         let (source, main) = (Probe::default(), name("main"));
         let base = *chain(&source.inner, &main, "shared", shared).last().unwrap();
         let sink = Probe::new(&source.inner.fork());
@@ -161,17 +174,18 @@ fn a_diverged_history_costs_what_changed() {
 
         let sync = pair::pull(Pull::all(), &source, &sink);
         assert_eq!(sync.client.report().status("main"), Some(Status::Conflict(Conflict::Diverged)));
-        assert_eq!((sync.client.report().progress.blocks, sync.round_trips), (200, 4));
-        let costs = [source.work().reads, sink.work().reads];
+        assert_eq!(sync.round_trips, 3);
+        assert!(sync.client.report().progress.blocks <= 2 * (100 + 100 / 8));
+        assert!(sink.work().reads < shared + 1000);
         assert_eq!(bases(&sink, ours, theirs).unwrap(), [base]);
         assert!(sink.work().reads < 1000);
-        costs
+        source.work().reads
     });
-    assert_eq!(costs[0], costs[1]);
+    assert!(reads[0] == reads[1] && reads[0] < 1000, "{reads:?}");
 }
 
 #[test]
-fn a_fork_beyond_the_first_sample_is_still_found() {
+fn a_distant_fork_is_found() {
     let (hub, main) = (MemoryStore::new(), name("main"));
     chain(&hub, &main, "shared", 3000);
     let device = hub.fork();
@@ -246,12 +260,11 @@ fn a_name_follows_part_of_a_tree_and_is_sent_only_its_changes() {
         let tree = root(&sink, sink.target(&name("part")).unwrap());
         (report.status("part").unwrap(), report.progress.blocks, tree)
     };
-    // The blocks that are stored include the local revision.
     let first = publish("one");
-    assert_eq!(follow(), (Status::Created, 4, first));
+    assert_eq!(follow(), (Status::Created, 3, first));
     assert_eq!(follow(), (Status::Unchanged, 0, first));
     let second = publish("two");
-    assert_eq!(follow(), (Status::FastForward, 3, second));
+    assert_eq!(follow(), (Status::FastForward, 2, second));
 }
 
 #[test]

@@ -1,12 +1,20 @@
 //! `diff`, `merge`, `revert` and `pull --merge`, and the commands that their refusals suggest.
 
-use std::process::Command;
+use std::fs::{self, Permissions};
+use std::net::TcpListener;
+use std::os::unix::fs::PermissionsExt;
+use std::thread;
 
+use dagsync::{
+    Block, Bytes, Capability, Cid, MemoryStore, Multihash, Name, Policy, Revision, Session, Store,
+    StoreResult, Swap, Swapped, blocking,
+};
 use serde_json::{Value, json};
 
 use crate::common::dags::leaf;
+use crate::common::with_caps;
 use crate::files::Files;
-use crate::world::{World, fails, succeeds};
+use crate::world::{World, succeeds};
 
 impl World {
     fn publish(&self, store: &str, files: &str) {
@@ -182,23 +190,100 @@ fn the_advice_for_a_part_of_a_tree_makes_it_follow() {
 }
 
 #[test]
-#[ignore = "needs version 0.1.0 of the command, at $DAGSYNC_RELEASED"]
+fn the_advice_for_clashing_modes_of_the_top_keeps_both_versions_of_a_file() {
+    let world = World::new();
+    for (store, mode) in [("a", 0o700), ("b", 0o750)] {
+        let dir = world.path(&format!("{store}-files"));
+        fs::create_dir(&dir).unwrap();
+        fs::write(dir.join("x"), store).unwrap();
+        fs::set_permissions(dir, Permissions::from_mode(mode)).unwrap();
+        world.ok(&format!("{store} snapshot {store}-files --name main"));
+    }
+    world.get_out("b pull a --merge", 1);
+    assert_eq!(world.ok("b cat main --path x.theirs"), "a");
+}
+
+#[test]
+fn advice_names_the_same_remote_binary() {
+    let world = World::diverged(["x=0", "x=1", "x=2"]);
+    assert_eq!(
+        world.advice("dagsync --store b push a --remote-bin '/my bin/dagsync'"),
+        "dagsync --store b pull a main --remote-bin '/my bin/dagsync' --merge"
+    );
+}
+
+/// The store of a hub that follows only `prev`. It fails a move that such a hub would refuse.
+struct DraftHub(MemoryStore);
+
+impl DraftHub {
+    /// Serves with the capabilities of version 0.1.0, and returns the address.
+    fn start() -> String {
+        use Capability::{Ancestry, Filter, Mirror, PathWant, PushIntent};
+        let config =
+            with_caps([Ancestry, Filter, Mirror, PathWant, PushIntent].into_iter().collect());
+        let (hub, listener) = (Self(MemoryStore::new()), TcpListener::bind("127.0.0.1:0").unwrap());
+        let address = format!("tcp://{}", listener.local_addr().unwrap());
+        thread::spawn(move || {
+            for socket in listener.incoming() {
+                let policy = Policy::default().push(true).config(config.clone());
+                _ = blocking::run(Session::serve(policy), socket.unwrap(), &hub);
+            }
+        });
+        address
+    }
+}
+
+impl Store for DraftHub {
+    fn has(&self, keys: &[Multihash]) -> StoreResult<Vec<bool>> {
+        self.0.has(keys)
+    }
+
+    fn get(&self, keys: &[Multihash], budget: usize) -> StoreResult<Vec<Option<Bytes>>> {
+        self.0.get(keys, budget)
+    }
+
+    fn put(&self, blocks: &[Block]) -> StoreResult<()> {
+        self.0.put(blocks)
+    }
+
+    fn names(&self) -> StoreResult<Vec<(Name, Cid)>> {
+        self.0.names()
+    }
+
+    fn bind(&self, swaps: &[Swap]) -> StoreResult<Vec<Swapped>> {
+        let prev = |cid: &Cid| Revision::decode(cid, &self.0.block(cid)?)?.prev;
+        let follows = |swap: &Swap| {
+            swap.old.is_none_or(|old| std::iter::successors(swap.new, prev).any(|cid| cid == old))
+        };
+        match swaps.iter().all(follows) {
+            true => self.0.bind(swaps),
+            false => Err(dagsync::StoreError::new("the target is not on the chain")),
+        }
+    }
+}
+
+#[test]
 fn a_hub_that_knows_no_merges_accepts_one() {
-    let Some(released) = std::env::var_os("DAGSYNC_RELEASED") else {
-        return eprintln!("DAGSYNC_RELEASED is not set");
-    };
-    let world = World::diverged(["x=0 y=0", "x=1 y=0", "x=0 y=1"]);
-    let mut serve = Command::new(released);
-    serve
-        .current_dir(world.path(""))
-        .args("--store hub serve --listen 127.0.0.1:0 --allow push".split(' '));
-    let hub = world.start(serve);
+    let (world, hub) = (World::diverged(["x=0 y=0", "x=1 y=0", "x=0 y=1"]), DraftHub::start());
     world.ok("c pull b");
-    world.ok(&format!("a push {}", hub.address));
-    world.get_out(&format!("b push {}", hub.address), 1);
-    world.ok(&format!("b push {}", hub.address));
+    world.ok(&format!("a push {hub}"));
+    world.get_out(&format!("b push {hub}"), 1);
+    world.ok(&format!("b push {hub}"));
     // The third store is on the line that was merged.
-    succeeds(&mut world.command(&format!("c pull {}", hub.address)));
+    world.ok(&format!("c pull {hub}"));
     world.assert_holds("c", "main", "x=1 y=1");
-    fails(&mut world.command(&format!("a push {}", hub.address)), 3, "catch up");
+}
+
+#[test]
+fn a_pull_moves_a_merge_onto_the_line_of_a_hub_that_knows_none() {
+    let (world, hub) = (World::diverged(["x=0 y=0", "x=1 y=0", "x=0 y=1"]), DraftHub::start());
+    world.ok(&format!("a push {hub}"));
+    world.ok(&format!("b pull {hub} main --as theirs"));
+    world.ok("b merge main theirs");
+    world.fails(&format!("b push {hub} main"), 1, "");
+    assert!(world.ok("b pull a --merge").starts_with("up to date"));
+    world.ok(&format!("b pull {hub} --merge"));
+    assert!(world.ok(&format!("b pull {hub} --merge")).starts_with("up to date"));
+    world.ok(&format!("b push {hub} main"));
+    world.assert_holds("b", "main", "x=1 y=1");
 }

@@ -119,7 +119,8 @@ impl Model {
     fn pull(&mut self, writer: usize, from: &MemoryStore) {
         let writer = &self.writers[writer];
         let (store, sync) = (&writer.store, pair::pull(Pull::all(), from, &writer.store));
-        if let Some(mut options) = Merge::after_pull(&sync.client.report().changes[0]) {
+        let report = sync.client.report();
+        if let Some(mut options) = Merge::after_pull(&report.changes[0], report.capabilities) {
             let tips = [writer.tip(), from.target(&name("main")).unwrap()];
             let [ours, theirs] = tips.map(|tip| Files::restored(store, tip));
             let bases = job::merge_bases(tips[0].into(), tips[1].into(), Config::default());

@@ -209,6 +209,21 @@ fn several_bases_are_merged_first() {
 }
 
 #[test]
+fn a_mode_that_each_side_settled_for_itself_clashes_again() {
+    let (store, main) = (MemoryStore::new(), name("main"));
+    let commit = |mode, parents: &[Cid]| {
+        let data = Data { mode: Some(mode), ..Data::new(Kind::Directory) };
+        merge_of(&store, node(&store, data, &Vec::<(&str, _)>::new()), parents, None)
+    };
+    let base = commit(0o775, &[]);
+    let (left, right) = (commit(0o700, &[base]), commit(0o750, &[base]));
+    store.set(&main, commit(0o700, &[left, right]));
+    let merge = job::merge(Merge::new(main, commit(0o750, &[right, left])));
+    let clashes = blocking::local(merge, &store).unwrap().clashes;
+    assert!(matches!(clashes[..], [job::Clash { kind: ClashKind::DirectoryMode, .. }]));
+}
+
+#[test]
 fn a_merge_makes_no_revision_where_one_side_holds_the_other() {
     let (store, main) = (MemoryStore::new(), name("main"));
     let tree = directory(&store, &[("a", leaf(&store, "a"))]);

@@ -27,12 +27,14 @@ pub(crate) struct LinkArgs {
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = args::duration)]
     timeout: Duration,
     /// The dagsync binary on an ssh remote
-    #[arg(long, value_name = "PATH", env = "DAGSYNC_REMOTE_BIN", default_value = "dagsync")]
+    #[arg(long, value_name = "PATH", env = "DAGSYNC_REMOTE_BIN", default_value = REMOTE_BIN)]
     remote_bin: String,
     /// Save what each side writes as DIR/client.bin and DIR/server.bin, for `inspect`
     #[arg(long, value_name = "DIR")]
     record: Option<PathBuf>,
 }
+
+const REMOTE_BIN: &str = "dagsync";
 
 /// What a session will do to the remote.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,6 +54,14 @@ enum Far {
 }
 
 impl LinkArgs {
+    /// The options that another command needs to reach the same remote, each after a space.
+    pub(crate) fn route(&self) -> String {
+        match self.remote_bin.as_str() {
+            REMOTE_BIN => String::new(),
+            other => format!(" --remote-bin {}", crate::ui::quoted(other)),
+        }
+    }
+
     pub(crate) fn run(
         &self,
         remote: &Remote,

@@ -52,8 +52,9 @@ pub(super) async fn bind(
     }
     let mut changes = Vec::new();
     for (update, commit) in moves {
-        // It lies under a complete root.
         let (mut intake, new) = (Intake::default(), dag.graph.node(&update.new)?);
+        intake.uncounted = true;
+        // It lies under a complete root.
         intake.closure.settle(new, &[]);
         let anchors = dag.graph.known(&update.old);
         intake.closure.anchor(dag, &anchors, &[]).await?;

@@ -6,7 +6,7 @@ use cid::Cid;
 use hashbrown::{HashMap, HashSet};
 
 use super::plan::{MAX_HAVES, Plan};
-use crate::dag::{Dag, Force, Graph, Node, Sample, Sampling, Update, without_repeats};
+use crate::dag::{Dag, Force, Graph, Node, Update, without_repeats};
 use crate::error::{Corrupt, Error, Violation};
 use crate::format::{HashFn, Multihash, Path, Resolver, Step};
 use crate::machine::Stage;
@@ -74,33 +74,16 @@ pub(super) async fn negotiate(
         return Ok(Negotiated::Refused);
     }
     let unacked = dag.graph.known(haves.iter().filter(|have| !acked.contains(have)));
-    terms.ancestors = offer_ancestors(peer, dag, &unacked, &haves).await?;
+    let offered = dag.graph.known(&haves);
+    let ancestors = dag.sample(&unacked, &offered, MAX_HAVES).await?;
+    let (acked, resolved) = offer(peer, &dag.graph.cids(&ancestors), true).await?;
+    if !resolved.is_empty() {
+        return Err(MISCOUNTED.into());
+    }
+    terms.ancestors = dag.graph.known(&acked);
     terms.acked.extend(&terms.ancestors);
     terms.targets.extend(unacked);
     Ok(Negotiated::Pack(terms))
-}
-
-/// Offers ancestors of `tips`, and returns those that were acked. A long history takes a second
-/// round, so that the first need not read all of it.
-async fn offer_ancestors(
-    peer: &mut Peer,
-    dag: &mut Dag,
-    tips: &[Node],
-    offered: &[Cid],
-) -> Result<Vec<Node>, Error> {
-    const NEAR: u64 = 4096;
-    let (mut offered, mut acked) = (dag.graph.known(offered), Vec::new());
-    for reach in [NEAR, u64::MAX] {
-        let sampling = Sampling { tips, offered: &offered, acked: &acked, reach, max: MAX_HAVES };
-        let Sample { nodes, is_partial } = dag.sample(sampling).await?;
-        let answer = offer_alone(peer, &dag.graph.cids(&nodes), !is_partial).await?;
-        acked.extend(dag.graph.known(&answer));
-        if !is_partial || answer.len() == nodes.len() {
-            break;
-        }
-        offered.extend(nodes);
-    }
-    Ok(acked)
 }
 
 async fn build_filter(dag: &Dag, choice: &Filter) -> Result<Option<Bloom>, Error> {
@@ -167,12 +150,6 @@ async fn offer(
         return Err(Violation::Contradiction("its `ack` does not follow the `have`").into());
     }
     Ok((acked, resolved))
-}
-
-/// A round in which no path is to be resolved.
-async fn offer_alone(peer: &mut Peer, haves: &[Cid], last: bool) -> Result<Vec<Cid>, Error> {
-    let (acked, resolved) = offer(peer, haves, last).await?;
-    if resolved.is_empty() { Ok(acked) } else { Err(MISCOUNTED.into()) }
 }
 
 const MISCOUNTED: Violation =

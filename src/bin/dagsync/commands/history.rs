@@ -111,6 +111,7 @@ fn clash_words(clash: &Clash) -> (&'static str, &'static str) {
         ClashKind::WeDeleted => ("we-deleted", "we deleted it, and they changed it"),
         ClashKind::TheyDeleted => ("they-deleted", "they deleted it, and we changed it"),
         ClashKind::FileAndDirectory => ("file-and-directory", "one has a file, one a directory"),
+        ClashKind::DirectoryMode => ("directory-mode", "both changed the mode of this directory"),
         _ => ("both-changed", "both changed it"),
     }
 }

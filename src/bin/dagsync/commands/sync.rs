@@ -137,7 +137,7 @@ impl Pull {
             let (why, way_out) = match (change.status, &self.local_name) {
                 (Status::Conflict(_), _) if self.repair => return "not moved, and checked only as far as the remote's target reaches; `verify` checks the rest".into(),
                 (Status::Conflict(Conflict::Ahead), None) => {
-                    let push = common.command(context, "push", &change.name);
+                    let push = common.command(context, &self.link, "push", &change.name);
                     (AHEAD, format!("`{push}` sends what it lacks"))
                 }
                 (Status::Conflict(Conflict::Ahead), _) => (AHEAD, format!("go back with `{pull} --force`")),
@@ -176,9 +176,7 @@ impl Pull {
     fn merge(&self, store: &impl Store, report: &mut Report) -> Result<Vec<Merged>, Failure> {
         let mut merges = Vec::new();
         for change in &mut report.changes {
-            if change.status == Status::Conflict(Conflict::Ahead) {
-                (change.status, change.new) = (Status::Unchanged, change.old);
-            } else if let Some(options) = Merge::after_pull(change) {
+            if let Some(options) = Merge::after_pull(change, report.capabilities) {
                 let message = format!("Merge the remote's {}", change.name);
                 let merged = match history::merge(store, options, self.on_conflict, message) {
                     // Damage under one name does not stop the others.
@@ -195,6 +193,8 @@ impl Pull {
                 };
                 *change = merged.change.clone();
                 merges.push(merged);
+            } else if change.status == Status::Conflict(Conflict::Ahead) {
+                (change.status, change.new) = (Status::Unchanged, change.old);
             }
         }
         Ok(merges)
@@ -203,7 +203,7 @@ impl Pull {
     /// The command that pulls just the local name `name` again.
     fn command(&self, context: &Context, name: &Name) -> String {
         let (Some(local), [remote]) = (&self.local_name, &self.common.patterns[..]) else {
-            return self.common.command(context, "pull", name);
+            return self.common.command(context, &self.link, "pull", name);
         };
         let rest = name.as_str().get(local.as_str().len() - 1..).unwrap_or_default();
         let remote = remote
@@ -211,7 +211,7 @@ impl Pull {
             .strip_suffix('*')
             .map_or(remote.to_string(), |prefix| [prefix, rest].concat());
         let path = self.path.as_ref().map(|path| format!(" --path {}", quoted(path.as_str())));
-        let pull = self.common.command(context, "pull", remote);
+        let pull = self.common.command(context, &self.link, "pull", remote);
         format!("{pull} --as {}{}", quoted(name), path.unwrap_or_default())
     }
 }
@@ -236,12 +236,12 @@ impl Push {
         let report = self.link.run(&common.remote, access, session, &store, &context.ui)?;
         let mend = "`dagsync pull REMOTE --repair` from a sound copy mends this store";
         common.show(&context.ui, ("sent", mend), (&report, &[]), start, |change| {
-            let [pull, push] = ["pull", "push"].map(|verb| common.command(context, verb, &change.name));
+            let [pull, push] = ["pull", "push"].map(|verb| common.command(context, &self.link, verb, &change.name));
             let (why, way_out) = match change.status {
                 Status::Conflict(Conflict::Ahead) => ("the remote is ahead of this store", format!("catch up with `{pull}`")),
                 Status::Conflict(Conflict::Diverged) => (DIVERGED, format!("join them with `{pull} --merge`, and push again")),
                 Status::Conflict(Conflict::Unordered) => (UNORDERED, format!("take theirs with `{pull} --force`, or replace it with `{push} --force`")),
-                Status::Conflict(_) => ("the remote's target is not in the history of ours", format!("catch up with `{pull} --merge`")),
+                Status::Conflict(_) => ("the remote did not find its target in the history of ours", format!("catch up with `{pull} --merge`, and push again")),
                 Status::Kept => return "kept, because the server does not allow deletion or another name was refused".into(),
                 _ if common.force => return "denied, because the server does not expose it or does not allow force".into(),
                 _ => return "denied, because the server does not expose it".into(),
@@ -281,8 +281,15 @@ impl Common {
     }
 
     /// The command that syncs one name with this remote.
-    fn command(&self, context: &Context, verb: &str, name: impl Display) -> String {
-        format!("{} {verb} {} {}", context.program(), quoted(&self.remote), quoted(name))
+    fn command(
+        &self,
+        context: &Context,
+        link: &LinkArgs,
+        verb: &str,
+        name: impl Display,
+    ) -> String {
+        let (program, remote) = (context.program(), quoted(&self.remote));
+        format!("{program} {verb} {remote} {}{}", quoted(name), link.route())
     }
 
     fn show(
