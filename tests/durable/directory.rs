@@ -131,6 +131,19 @@ fn what_a_dead_writer_leaves_is_adopted_as_far_as_it_is_sound() {
 }
 
 #[test]
+fn a_copy_of_the_head_that_has_missed_a_write_loses_no_name() {
+    for copy in ["head", "spare"] {
+        let site = Folder::default();
+        create(&site.store(), "first");
+        let stale = site.load(copy);
+        create(&site.store(), "second");
+        site.save(copy, stale);
+        create(&site.store(), "third");
+        assert!(names(&site.store()).len() == 3 && site.load("head") == site.load("spare"));
+    }
+}
+
+#[test]
 fn one_failed_write_stays_in_its_handle() {
     let site = Folder::default();
     let store = site.store();

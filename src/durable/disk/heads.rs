@@ -12,7 +12,7 @@ use bytes::Bytes;
 
 use super::paths::{At, Directory, open_unless_link, optional, sync};
 use crate::durable::backend::HeadCopy;
-use crate::durable::encoding::{sealed_len, unseal};
+use crate::durable::encoding::{Field, sealed_len, unseal};
 use crate::durable::fault::Result;
 
 const SLACK: usize = 32 << 10;
@@ -34,21 +34,19 @@ pub(super) fn read_copy(dir: &Directory, copy: HeadCopy) -> Result<Option<Bytes>
     Ok(Some(bytes.into()))
 }
 
-fn is_sound(bytes: &Option<Bytes>) -> bool {
-    bytes.as_deref().is_some_and(|mut bytes| unseal(&mut bytes).is_some())
+/// The format's version and the clock, which starts the head, if the copy is sound.
+fn age(bytes: &Option<Bytes>) -> Option<(u8, Option<u64>)> {
+    unseal(&mut bytes.as_deref()?).map(|(version, mut body)| (version, Field::take(&mut body)))
 }
 
-/// The spare is written first, so it is never behind a main copy that is torn, damaged or gone.
+/// The later of the sound copies, or a damaged one if neither is sound.
 pub(super) fn read(dir: &Directory) -> Result<Option<Bytes>> {
     let mut last = None;
     loop {
-        let main = read_copy(dir, HeadCopy::Main)?;
-        if is_sound(&main) {
-            return Ok(main);
-        }
-        let spare = read_copy(dir, HeadCopy::Spare)?;
-        if is_sound(&spare) {
-            return Ok(spare);
+        let (main, spare) = (read_copy(dir, HeadCopy::Main)?, read_copy(dir, HeadCopy::Spare)?);
+        match (age(&main), age(&spare)) {
+            (None, None) => {}
+            (of_main, of_spare) => return Ok(if of_main >= of_spare { main } else { spare }),
         }
         // Two commits in a row may each have torn one of the reads.
         let both = (main, spare);
@@ -61,7 +59,8 @@ pub(super) fn read(dir: &Directory) -> Result<Option<Bytes>> {
 /// Replaces `old` with `new`. The caller holds the lock on commits.
 pub(super) fn write(dir: &Directory, old: Option<&Bytes>, new: &[u8]) -> Result<()> {
     let mut order = [HeadCopy::Spare, HeadCopy::Main];
-    if !is_sound(&read_copy(dir, HeadCopy::Main)?) {
+    // A copy that is the only one with `old` goes last.
+    if read_copy(dir, HeadCopy::Main)?.as_ref() != old {
         order.reverse();
     }
     let mut is_new = false;
