@@ -86,6 +86,7 @@ fn every_command_that_takes_a_target_counts_back() {
     world.ok("a restore main~1 out");
     assert!(world.path("out/d/old").exists());
     world.ok("a bind old main~1");
+    world.fails("b pull a main~1", 1, "an earlier revision is fetched with --as NAME");
     world.ok("b pull a main~1 --as old");
     assert_eq!(
         [world.target("a", "old"), world.target("b", "old")],

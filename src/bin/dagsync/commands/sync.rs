@@ -109,6 +109,9 @@ impl Pull {
         );
         let mut report = pulled.map_err(|failure| match (&self.local_name, &targets[..]) {
             (None, [Target::Cid(_)]) => failure.hint("a CID is fetched with --as NAME"),
+            (None, [Target::Name(name)]) if name.as_str().contains('~') => {
+                failure.hint("an earlier revision is fetched with --as NAME")
+            }
             _ => failure,
         })?;
         if !common.dry_run {
