@@ -133,7 +133,8 @@ impl Cache {
         let path = self.base.join(folder);
         let attempt = || {
             let mut out = self.create(folder, "draft")?;
-            out.write_all(&[content, &self.checksum(VERSION, content)].concat())?;
+            out.write_all(content)?;
+            out.write_all(&self.checksum(VERSION, content))?;
             if durably {
                 out.sync_data()?;
             }

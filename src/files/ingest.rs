@@ -198,7 +198,7 @@ impl<'f> Cutter<'_, 'f> {
                 Piece::Chunk(chunk, count)
             }
             ended => {
-                let reading = ended.and_then(|_| source.finish(self.manner, &located));
+                let reading = ended.and_then(|_| source.finish(self.manner));
                 Piece::End(located, reading)
             }
         })
@@ -226,7 +226,7 @@ impl<'f> Piece<'f> {
                         }
                         leaves.push((leaf(chunk), count));
                     }
-                    source.finish(manner, &located)
+                    source.finish(manner)
                 });
                 Some((located, reading))
             }
@@ -250,11 +250,11 @@ impl Source {
         Ok(Self { chunks: Chunks::new(file, before.st_size as u64), before, is_clean })
     }
 
-    fn finish(self, &Manner { times, .. }: &Manner, located: &Located<'_>) -> io::Result<Reading> {
+    fn finish(self, &Manner { times, .. }: &Manner) -> io::Result<Reading> {
         let version = |stat: &Stat| (stat.st_size, root::mtime(stat));
         let changed = version(&fstat(&self.chunks.file)?) != version(&self.before);
-        let fingerprint = (self.is_clean && !changed)
-            .then(|| Fingerprint::new(located.parent, located.name, &self.before, times));
+        let fingerprint =
+            (self.is_clean && !changed).then(|| Fingerprint::new(&self.before, times));
         Ok(Reading::Done { meta: scan::meta(&self.before, times), fingerprint, changed })
     }
 }

@@ -1,6 +1,6 @@
 //! The nodes of a directory's files, remembered by their metadata so that they need not be read.
 
-use std::path::Path;
+use std::ops::Range;
 
 use cid::Cid;
 use hashbrown::HashMap;
@@ -8,18 +8,18 @@ use rayon::prelude::*;
 use rustix::fs::Stat;
 use sha2::{Digest, Sha256};
 
-use super::scan::{Located, Scan};
+use super::scan::{Directory, Item, Scan};
 use crate::format::{Link, varint};
 use crate::tree::Child;
 
-/// A hash of a file's path and metadata. Any write changes it, through the inode's change time.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+/// A hash of a file's metadata. Any write changes it, through the inode's change time.
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Fingerprint([u8; 16]);
 
 impl Fingerprint {
     /// `times` says whether the node holds the mtime.
     #[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
-    pub(super) fn new(parent: &Path, name: &[u8], stat: &Stat, times: bool) -> Self {
+    pub(super) fn new(stat: &Stat, times: bool) -> Self {
         // The device is left out, since its number may change with each mount.
         let numbers = [
             stat.st_mtime as u64,
@@ -29,71 +29,107 @@ impl Fingerprint {
             stat.st_size as u64,
             (stat.st_mode as u64) << 1 | u64::from(times),
         ];
-        let digest = Sha256::new()
-            .chain_update(numbers.map(u64::to_le_bytes).as_flattened())
-            .chain_update(parent.as_os_str().as_encoded_bytes())
-            .chain_update("/")
-            .chain_update(name)
-            .finalize();
+        let digest = Sha256::digest(numbers.map(u64::to_le_bytes).as_flattened());
         Self(std::array::from_fn(|i| digest[i]))
     }
 }
 
 /// The nodes of the files whose metadata could vouch for them when they were read.
+///
+/// They are grouped by directory and sorted by name, as a scan is, so recalling them is one pass.
 #[derive(Default)]
 pub(super) struct Known {
     /// A revision that reaches those that count as stored.
     pub(super) revision: Option<Cid>,
     encoded: Vec<u8>,
-    offsets: HashMap<Fingerprint, usize>,
+    /// For the path of each directory, where its entries lie.
+    directories: HashMap<Box<[u8]>, Range<usize>>,
+}
+
+struct Entry<'a> {
+    name: &'a [u8],
+    fingerprint: Fingerprint,
+    stored: bool,
+    weight: u64,
+    link: Link<'a>,
 }
 
 impl Known {
-    pub(super) fn len(&self) -> usize {
-        self.offsets.len()
-    }
-
-    /// Gives its node to each file that has not changed.
-    pub(super) fn recall(&self, files: &mut [Located<'_>]) {
-        files.par_iter_mut().with_min_len(1024).for_each(|Located { file, .. }| {
-            let offset = file.fingerprint.and_then(|fingerprint| self.offsets.get(&fingerprint));
-            let found = offset.and_then(|&offset| take_entry(&mut &self.encoded[offset..]));
-            if let Some((stored, weight, link)) = found {
-                (file.stored, file.node) = (stored, Some(Child { node: link.into(), weight }));
+    /// Gives its node to each file that has not changed, and counts those.
+    pub(super) fn recall(&self, scan: &mut Scan) -> usize {
+        let recall = |Directory { path, entries, .. }: &mut Directory| {
+            let range = self.directories.get(path.as_os_str().as_encoded_bytes());
+            let mut rest = range.map_or(&[][..], |range| &self.encoded[range.clone()]);
+            let (mut known, mut count) =
+                (std::iter::from_fn(|| Entry::take(&mut rest)).peekable(), 0);
+            for (name, item) in entries {
+                while known.next_if(|entry| entry.name < &name[..]).is_some() {}
+                if let Item::File(file) = item
+                    && let Some(entry) = known.next_if(|entry| entry.name == &name[..])
+                    && file.fingerprint == Some(entry.fingerprint)
+                {
+                    file.node = Some(Child { node: entry.link.into(), weight: entry.weight });
+                    (file.stored, count) = (entry.stored, count + 1);
+                }
             }
-        });
+            count
+        };
+        scan.0.par_iter_mut().map(|directory| directory.as_mut().map_or(0, recall)).sum()
     }
 
     pub(super) fn decode(encoded: Vec<u8>) -> Option<Self> {
-        let (mut rest, mut offsets) = (&encoded[..], HashMap::with_capacity(encoded.len() / 55));
-        let revision = match rest.split_off_first()? {
-            0 => None,
-            _ => Link::take(&mut rest).ok()?.to_cid(),
-        };
-        while let Some((fingerprint, after)) = rest.split_first_chunk() {
-            offsets.insert(Fingerprint(*fingerprint), encoded.len() - after.len());
-            rest = after;
-            take_entry(&mut rest)?;
+        let (mut rest, mut directories) = (&encoded[..], HashMap::new());
+        let revision = Link::parse(take_bytes(&mut rest)?).ok().and_then(|link| link.to_cid());
+        while !rest.is_empty() {
+            let (path, entries) = (take_bytes(&mut rest)?, take_bytes(&mut rest)?);
+            let end = encoded.len() - rest.len();
+            directories.insert(path.into(), end - entries.len()..end);
         }
-        Some(Self { revision, encoded, offsets })
+        Some(Self { revision, encoded, directories })
     }
 
     /// What there is to remember of `scan`. With `all_stored`, `revision` reaches every file.
     pub(super) fn encode(scan: &Scan, revision: Option<Cid>, all_stored: bool) -> Vec<u8> {
-        let mut out = vec![revision.is_some().into()];
-        revision.inspect(|revision| Link::from(revision).put(&mut out));
-        for (file, child) in scan.hashed() {
-            if let Some(fingerprint) = file.fingerprint {
-                out.extend(fingerprint.0);
-                out.push((all_stored || file.stored).into());
-                varint::put(&mut out, child.weight.min(i64::MAX as u64));
-                child.node.link().put(&mut out);
+        let (mut out, mut entries) = (Vec::new(), Vec::new());
+        put_bytes(&mut out, &revision.map(|revision| revision.to_bytes()).unwrap_or_default());
+        for directory in scan.directories() {
+            entries.clear();
+            for (name, item) in &directory.entries {
+                if let Item::File(file) = item
+                    && let (Some(fingerprint), Some(child)) = (file.fingerprint, &file.node)
+                {
+                    put_bytes(&mut entries, name);
+                    entries.extend_from_slice(&fingerprint.0);
+                    entries.push((all_stored || file.stored).into());
+                    varint::put(&mut entries, child.weight.min(i64::MAX as u64));
+                    child.node.link().put(&mut entries);
+                }
             }
+            put_bytes(&mut out, directory.path.as_os_str().as_encoded_bytes());
+            put_bytes(&mut out, &entries);
         }
         out
     }
 }
 
-fn take_entry<'a>(input: &mut &'a [u8]) -> Option<(bool, u64, Link<'a>)> {
-    Some((*input.split_off_first()? == 1, varint::take(input).ok()?, Link::take(input).ok()?))
+impl<'a> Entry<'a> {
+    fn take(input: &mut &'a [u8]) -> Option<Self> {
+        Some(Self {
+            name: take_bytes(input)?,
+            fingerprint: Fingerprint(input.split_off(..16)?.try_into().ok()?),
+            stored: *input.split_off_first()? == 1,
+            weight: varint::take(input).ok()?,
+            link: Link::take(input).ok()?,
+        })
+    }
+}
+
+fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    varint::put(out, bytes.len() as u64);
+    out.extend_from_slice(bytes);
+}
+
+fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let len = varint::take(input).ok()?.try_into().ok()?;
+    input.split_off(..len)
 }

@@ -40,6 +40,9 @@ pub(super) struct Record {
     pub(super) update: Option<Update>,
     #[n(9)]
     pub(super) unflushed: Option<Unflushed>,
+    /// Whether it has proved too large for a restore to list its local changes.
+    #[n(10)]
+    pub(super) is_large: bool,
 }
 
 /// The trees whose every change a directory has seen.

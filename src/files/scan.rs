@@ -190,8 +190,7 @@ impl Scanner<'_> {
         let stat = look()?;
         Ok(Found::Item(match kind(&stat) {
             FileType::RegularFile => {
-                let fingerprint =
-                    Some(Fingerprint::new(parent, name.as_bytes(), &stat, self.times));
+                let fingerprint = Some(Fingerprint::new(&stat, self.times));
                 Item::File(File {
                     size: stat.st_size as u64,
                     fingerprint,
@@ -246,15 +245,17 @@ impl Scan {
         self.0.iter().flatten()
     }
 
-    /// The files, in the order in which a walk of the tree meets them.
-    pub(super) fn files(&mut self) -> Vec<Located<'_>> {
+    /// The files that are `wanted`, in the order in which a walk of the tree meets them.
+    pub(super) fn files(&mut self, wanted: impl Fn(&File) -> bool) -> Vec<Located<'_>> {
         let mut unvisited: Vec<_> = (self.0.iter_mut())
             .map(|directory| directory.as_mut().map(|d| (d.path.as_path(), d.entries.iter_mut())))
             .collect();
         let (mut files, mut stack) = (Vec::new(), Vec::from_iter(unvisited[0].take()));
         while let Some((parent, entries)) = stack.last_mut() {
             match entries.next() {
-                Some((name, Item::File(file))) => files.push(Located { parent, name, file }),
+                Some((name, Item::File(file))) => {
+                    files.extend(wanted(file).then_some(Located { parent, name, file }))
+                }
                 Some((_, Item::Directory(place))) => stack.extend(unvisited[*place].take()),
                 Some((_, Item::Symlink(..))) => {}
                 None => drop(stack.pop()),

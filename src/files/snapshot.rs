@@ -174,12 +174,9 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
         );
         let mut scan = scan?.expect("no scan is that large");
         let filled = self.check_filled(&scan, head.as_ref())?;
-        let mut files = scan.files();
-        self.recall(&known, &mut files)?;
-        let stored = files.iter().filter(|located| located.file.stored).count();
-        let outdated = stored != known.len() || stored != files.len() || options.reread;
-        let known_under = known.revision;
-        files.retain(|located| located.file.node.is_none());
+        let outdated = self.recall(&known, &mut scan)? || options.reread;
+        let (known_under, files) = (known.revision, scan.files(|file| file.node.is_none()));
+        let outdated = outdated || !files.is_empty();
         drop(known);
 
         store.intend(std::slice::from_ref(name))?;
@@ -279,22 +276,20 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
         })
     }
 
-    /// Gives its node to each file that has not changed and whose blocks are all still stored.
-    fn recall(&self, known: &Known, files: &mut [Located<'_>]) -> Result<()> {
-        known.recall(files);
+    /// Gives its node to each file that has not changed and whose blocks are all still stored. Says
+    /// whether any had to be checked.
+    fn recall(&self, known: &Known, scan: &mut Scan) -> Result<bool> {
+        known.recall(scan);
         // Asking for the suspects has the store look for losses, which void its marks.
         _ = self.store.suspects();
         let marks = self.store.marks(known.revision.as_slice(), &Selection::all())?;
         let is_marked = matches!(marks[..], [Some(_)]);
-        let files = files.iter_mut().map(|located| &mut *located.file);
-        let doubted: Vec<_> =
-            files.filter(|it| it.node.is_some() && !(it.stored && is_marked)).collect();
-        let complete = self.complete(doubted.iter().filter_map(|file| file.node.as_ref()))?;
-        for (file, complete) in doubted.into_iter().zip(complete) {
-            file.stored &= complete;
+        let doubted = scan.files(|file| file.node.is_some() && !(file.stored && is_marked));
+        let complete = self.complete(doubted.iter().filter_map(|it| it.file.node.as_ref()))?;
+        for (Located { file, .. }, complete) in doubted.into_iter().zip(&complete) {
             file.node.take_if(|_| !complete);
         }
-        Ok(())
+        Ok(!complete.is_empty())
     }
 
     /// What the directory last had at each path that cannot be read, if that is still stored.

@@ -128,9 +128,9 @@ impl<'a> Survey<'a> {
         // A scan that gives up has no use for what is known, which may be a lot.
         let (scan, early) = rayon::join(scan, || (bound.0 == usize::MAX).then(known));
         let Some(mut scan) = scan? else { return Ok(None) };
-        let (known, mut files) = (early.unwrap_or_else(known), scan.files());
-        known.recall(&mut files);
-        let recalled = files.extract_if(.., |located| located.file.node.is_some()).count();
+        let known = early.unwrap_or_else(known);
+        let (recalled, files) = (known.recall(&mut scan), scan.files(|file| file.node.is_none()));
+        let saves = saves && !files.is_empty();
         if files.iter().map(|located| located.file.size).fold(0, u64::saturating_add) > bound.1 {
             return Ok(None);
         }

@@ -229,7 +229,13 @@ impl<S: Store + Sync + ?Sized> Job<'_, '_, S> {
         }
         let differences = self.differences(&olds)?;
         let recovering = !resumed.trees.is_empty();
-        let planner = Planner { reader, root, force: options.force, recovering };
+        let planner = Planner {
+            reader,
+            root,
+            force: options.force,
+            recovering,
+            is_new: self.created && is_empty,
+        };
         let created = self.created || resumed.created;
         let mut plan = planner.plan(&differences, source.meta, created)?;
         if !plan.collisions.is_empty() {
@@ -284,6 +290,10 @@ impl<S: Store + Sync + ?Sized> Job<'_, '_, S> {
             let visited = plan.visits.iter().filter(|visit| whole || !visit.is_idle());
             let paths: Vec<_> = visited.map(|visit| visit.path.as_path()).collect();
             flush::directories(root, paths.into_iter(), whole)?;
+        }
+        if is_empty {
+            self.record.is_large =
+                done.written.files > SURVEYED.0 as u64 || done.written.bytes > SURVEYED.1;
         }
         done.notices.extend(self.remember(done.failed.is_empty(), durably).err());
         done.kept = if is_empty {
@@ -395,10 +405,16 @@ impl<S: Store + Sync + ?Sized> Job<'_, '_, S> {
         cache.set_place(Place { filled, ..Place::default() })
     }
 
-    fn kept(&self) -> Option<Vec<Difference>> {
+    fn kept(&mut self) -> Option<Vec<Difference>> {
+        if self.record.is_large {
+            return None;
+        }
         let mut survey = Survey::new(self.root, self.reader.hash, &self.record);
         (survey.cache, survey.bound) = (self.cache, SURVEYED);
-        Some(survey.edits(self.reader.store).ok()??.differences)
+        let edits = survey.edits(self.reader.store).ok()?;
+        self.record.is_large = edits.is_none();
+        _ = self.save(false);
+        Some(edits?.differences)
     }
 }
 

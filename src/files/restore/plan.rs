@@ -95,6 +95,8 @@ pub(super) struct Planner<'a, S: ?Sized> {
     pub(super) force: bool,
     /// Whether an earlier restore was interrupted.
     pub(super) recovering: bool,
+    /// Whether the directory has just been made, so that there is nothing to look at.
+    pub(super) is_new: bool,
 }
 
 /// What to do about one entry.
@@ -223,7 +225,7 @@ impl<S: Store + Sync + ?Sized> Planner<'_, S> {
                 ..Visit::default()
             }))
         };
-        let found = match at.map(|at| root::look(at, as_path(name))) {
+        let found = match at.filter(|_| !self.is_new).map(|at| root::look(at, as_path(name))) {
             // Staging reports it.
             Some(Err(cause)) if cause.kind() == io::ErrorKind::InvalidFilename => None,
             found => found.transpose()?.flatten(),
