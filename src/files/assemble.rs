@@ -1,49 +1,16 @@
 //! Making the tree of a scan, once its files have their nodes.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
 
 use hashbrown::HashMap;
 use rayon::prelude::*;
 
-use super::reader::Reader;
+use super::carry::Carried;
 use super::root::{self, Root};
 use super::scan::{Directory, Item, Scan};
-use super::{Error, Notice, Result};
+use super::{Error, Result};
 use crate::format::{Block, HashFn};
-use crate::store::Store;
-use crate::tree::{Body, Builder, Child, Named, Ref};
-
-/// Entries of an earlier tree that stand in for what could not be read, by their paths.
-pub(super) type Carried = Vec<(PathBuf, Child)>;
-
-/// Finds in `last` each path that `notices` call unreadable. What the store has lost is left out.
-pub(super) fn carry(
-    reader: &Reader<'_, impl Store + ?Sized>,
-    root: &Root<'_>,
-    last: &Ref,
-    notices: &[Notice],
-) -> Carried {
-    let mut listings = HashMap::<Ref, Vec<Named>>::new();
-    let mut find = |path: &Path| {
-        path.iter().try_fold(Child { node: last.clone(), weight: 0 }, |Child { node, .. }, name| {
-            let entries = listings.entry(node).or_insert_with_key(|node| {
-                let Ok(Body::Directory(listing)) = reader.node(node).map(|node| node.body) else {
-                    return Vec::new();
-                };
-                reader.entries(node, listing).unwrap_or_default()
-            });
-            let place = entries.binary_search_by_key(&name.as_bytes(), |entry| &entry.name).ok()?;
-            let Named { node, weight, .. } = entries[place].clone();
-            Some(Child { node, weight: weight.unwrap_or(0) })
-        })
-    };
-    let unreadable = notices.iter().filter_map(|notice| match notice {
-        Notice::Unreadable(path, _) => path.strip_prefix(root.path).ok(),
-        _ => None,
-    });
-    unreadable.filter_map(|path| Some((path.into(), find(path)?))).collect()
-}
+use crate::tree::{Builder, Child, Ref};
 
 /// Makes the directories and symlinks, and returns the top. They go to `put` side by side, since a
 /// walk reads them ahead of the files.

@@ -7,14 +7,14 @@ use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use cid::multibase::Base;
 use sha2::{Digest, Sha256};
 
 use super::known::Known;
 use super::record::{Place, RawPath, Record};
-use super::root::Root;
+use super::root::{Identity, Root};
 use super::{Error, Notice, Result};
 use crate::format::HashFn;
 use crate::host;
@@ -29,9 +29,11 @@ const VERSION: &str = "dagsync cache 2";
 pub(super) struct Cache {
     base: PathBuf,
     hash: HashFn,
-    /// The names of the two folders.
+    /// The names of the folders.
     pub(super) own: String,
     of_path: String,
+    /// That of the path as it was given, whose symlinks may vanish with their disk.
+    of_spelling: String,
     path: RawPath,
     device: u64,
     /// `None` where the filesystem does not say.
@@ -43,8 +45,7 @@ impl Cache {
     pub(super) fn new(base: &Path, root: &Root<'_>, hash: HashFn) -> Result<Self> {
         let look = || io::Result::Ok((root.path.canonicalize()?, root.top.metadata()?));
         let (path, meta) = look().map_err(|cause| Error::Read(root.path.into(), cause))?;
-        let born = meta.created().ok().and_then(|born| born.duration_since(UNIX_EPOCH).ok());
-        let born = born.filter(|born| !born.is_zero());
+        let born = Identity::of(&root.top).map_err(root.reading("".as_ref()))?.born;
         let folder =
             |parts: &[&[u8]]| Base::Base32Lower.encode(&Sha256::digest(parts.concat())[..20]);
         let (spelled, inode) = (path.as_os_str().as_encoded_bytes(), meta.ino().to_le_bytes());
@@ -53,8 +54,21 @@ impl Cache {
             Some(born) => folder(&[b"\0", &inode, &born.as_nanos().to_le_bytes()]),
             None => folder(&[b"\0", &inode, spelled]),
         };
+        let given: PathBuf =
+            std::path::absolute(root.path).unwrap_or_default().components().collect();
+        let of_spelling = folder(&[given.as_os_str().as_encoded_bytes()]);
         let (of_path, path, device) = (folder(&[spelled]), (&path).into(), meta.dev());
-        Ok(Self { base: base.into(), hash, own, of_path, path, device, born, lock: None })
+        Ok(Self {
+            base: base.into(),
+            hash,
+            own,
+            of_path,
+            of_spelling,
+            path,
+            device,
+            born,
+            lock: None,
+        })
     }
 
     /// Keeps other snapshots and restores from the directory, unless one has it now. If the lock
@@ -102,15 +116,29 @@ impl Cache {
     }
 
     pub(super) fn place(&self) -> Place {
-        let place = self.read(&self.of_path, PLACE, VERSION);
-        let first =
-            || Place::from_version_1(&self.read(&self.of_path, "bases", "dagsync cache 1")?);
+        let mut place = self.place_in(&self.of_path);
+        if place.watched.is_empty() {
+            place.watched = self.place_in(&self.of_spelling).watched;
+        }
+        place
+    }
+
+    fn place_in(&self, folder: &str) -> Place {
+        let place = self.read(folder, PLACE, VERSION);
+        let first = || Place::from_version_1(&self.read(folder, "bases", "dagsync cache 1")?);
         place.map_or_else(first, |place| minicbor::decode(&place).ok()).unwrap_or_default()
     }
 
     /// Notes that this directory now lies at its path.
     pub(super) fn set_place(&self, place: Place) -> Result<(), Notice> {
-        let (before, place) = (self.place(), Place { holder: self.own.clone(), ..place });
+        if self.of_spelling != self.of_path
+            && self.place_in(&self.of_spelling).watched != place.watched
+        {
+            let watched = Place { watched: place.watched.clone(), ..Place::default() };
+            self.write(&self.of_spelling, PLACE, &encode(watched), false)?;
+        }
+        let (before, place) =
+            (self.place_in(&self.of_path), Place { holder: self.own.clone(), ..place });
         if before.holder != self.own {
             // It is most likely gone, and this is the bulk of what was kept for it.
             let former = if before.holder.is_empty() { &self.of_path } else { &before.holder };

@@ -50,7 +50,7 @@ pub enum Error {
     #[error("\"{0}\" exists, and this directory was never snapshotted to it or restored from it")]
     Unrelated(Name),
     /// The directory, or a mount point in it, had content and is now empty.
-    #[error("{} had content and is now empty, as if a disk were not mounted there", Shown(.0))]
+    #[error("{} had content that is all gone, as if a disk were not mounted there", Shown(.0))]
     Emptied(PathBuf),
     /// The directory to restore into has something in it, and is not known.
     #[error("{} is not empty, and was never snapshotted to this store or restored from it", Shown(.0))]
@@ -99,6 +99,8 @@ pub enum Notice {
     Vanished(PathBuf),
     /// This could not be read. The tree has what the directory last had there, if anything.
     Unreadable(PathBuf, io::Error),
+    /// What an interrupted restore left behind was left out.
+    Staging(PathBuf),
     /// Another store was left out.
     Store(PathBuf),
     /// This had been deleted here, and was written again because it has changed in the tree.
@@ -130,6 +132,9 @@ impl fmt::Display for Notice {
             Self::Special(path) => write!(f, "skipped {}: a socket, pipe or device", Shown(path)),
             Self::Vanished(path) => write!(f, "skipped {}: deleted meanwhile", Shown(path)),
             Self::Unreadable(path, cause) => write!(f, "cannot read {}: {cause}", Shown(path)),
+            Self::Staging(path) => {
+                write!(f, "skipped what an interrupted restore left in {}", Shown(path))
+            }
             Self::Store(path) => write!(f, "skipped {}: a store", Shown(path)),
             Self::Returned(path) => {
                 write!(f, "brought back {}: deleted here, but changed in the tree", Shown(path))

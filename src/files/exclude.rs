@@ -71,6 +71,15 @@ impl Exclude {
         Self { globs, files }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.globs.matcher.is_empty() && self.files.matcher.is_empty()
+    }
+
+    /// Whether it leaves out the directory at `path`, or one above that.
+    pub(super) fn covers(&self, path: &Path) -> bool {
+        path.ancestors().any(|it| it != Path::new("") && self.matches(None, "".as_ref(), it, true))
+    }
+
     /// Whether the entry `name` is left out of `parent`, a path from the top of the snapshot.
     pub(super) fn matches(
         &self,
@@ -79,7 +88,7 @@ impl Exclude {
         name: &Path,
         is_directory: bool,
     ) -> bool {
-        if self.globs.matcher.is_empty() && self.files.matcher.is_empty() && ignores.is_none() {
+        if self.is_empty() && ignores.is_none() {
             return false;
         }
         let path = parent.join(name);

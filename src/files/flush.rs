@@ -8,7 +8,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::Mutex;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use rustix::fs::{Stat, fstat, fsync};
 
@@ -22,31 +22,57 @@ pub(super) const FEW: usize = 64;
 /// Cleans the pages of files that are about to be read.
 pub(super) struct Cleaner {
     few: bool,
-    /// For each filesystem, when its flush began, unless its pages are never cleaned.
-    devices: Mutex<Vec<(u64, Option<SystemTime>)>>,
+    /// When the scan had seen them all.
+    scanned: Instant,
+    devices: Mutex<Vec<Device>>,
+}
+
+struct Device {
+    number: u64,
+    kind: Kind,
+    /// Once the whole of it has been flushed: when that began, if it succeeded.
+    flushed: Option<Option<SystemTime>>,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    /// A mapping may write at any time, and leave no trace.
+    Memory,
+    /// Its times come from this machine's clock.
+    Local,
+    /// They may come from another's.
+    Other,
 }
 
 impl Cleaner {
     pub(super) fn new(files: usize) -> Self {
-        Self { few: files <= FEW || !cfg!(target_os = "linux"), devices: Mutex::default() }
+        Self { few: files <= FEW, scanned: Instant::now(), devices: Mutex::default() }
     }
 
     /// Whether any write from now on is sure to give `file` other times than it has in `stat`.
-    pub(super) fn clean(&self, file: &File, stat: &Stat) -> bool {
-        let now = SystemTime::now();
-        if !is_settled(stat, now) {
-            return false;
-        } else if self.few {
-            return has_a_disk(file) && is_flushed(fsync(file).map_err(Into::into));
-        }
-        let mut devices = lock(&self.devices);
-        let known = devices.iter().find(|(known, _)| *known == device(stat)).copied();
-        let (_, flushed) = known.unwrap_or_else(|| {
-            let flushed = has_a_disk(file) && is_flushed(filesystem(file));
-            devices.push((device(stat), flushed.then_some(now)));
-            devices[devices.len() - 1]
+    /// `as_scanned` says whether the scan saw the same.
+    pub(super) fn clean(&self, file: &File, stat: &Stat, as_scanned: impl Fn() -> bool) -> bool {
+        let (now, number, mut devices) = (SystemTime::now(), device(stat), lock(&self.devices));
+        let place = devices.iter().position(|it| it.number == number).unwrap_or_else(|| {
+            devices.push(Device { number, kind: kind(file), flushed: None });
+            devices.len() - 1
         });
-        flushed.is_some_and(|began| is_settled(stat, began))
+        let Device { kind, flushed, .. } = &mut devices[place];
+        let (kind, flush) = (*kind, || is_flushed(fsync(file).map_err(Into::into)));
+        if matches!(kind, Kind::Local) && !self.few && is_settled(stat, now) {
+            let began = flushed.get_or_insert_with(|| is_flushed(filesystem(file)).then_some(now));
+            return began.is_some_and(|began| is_settled(stat, began));
+        }
+        drop(devices);
+        match kind {
+            Kind::Memory => false,
+            Kind::Local => is_settled(stat, now) && flush(),
+            // Whatever that clock says, it has ticked once a tick has passed since the scan.
+            Kind::Other => {
+                std::thread::sleep(tick(stat).saturating_sub(self.scanned.elapsed()));
+                as_scanned() && flush()
+            }
+        }
     }
 }
 
@@ -56,14 +82,16 @@ fn is_flushed(outcome: io::Result<()>) -> bool {
     outcome.err().is_none_or(|cause| matches!(cause.kind(), InvalidInput | ReadOnlyFilesystem))
 }
 
-/// Whether a write after `time` is sure to give the file another change time.
-///
-/// Within one tick of the filesystem's clock it is not. A time with no fraction suggests ticks of
-/// up to two seconds, and other clocks tick at least every 16 ms.
+/// Whether a write after `time` is sure to give the file another change time. Within one tick of
+/// the filesystem's clock it is not.
 fn is_settled(stat: &Stat, time: SystemTime) -> bool {
-    let changed = ctime(stat);
-    let tick = Duration::from_millis(if changed.subsec_nanos() == 0 { 2050 } else { 50 });
-    time.duration_since(SystemTime::UNIX_EPOCH).is_ok_and(|time| time > changed + tick)
+    time.duration_since(SystemTime::UNIX_EPOCH).is_ok_and(|time| time > ctime(stat) + tick(stat))
+}
+
+/// A time with no fraction suggests ticks of up to two seconds, and other clocks tick at least
+/// every 16 ms.
+fn tick(stat: &Stat) -> Duration {
+    Duration::from_millis(if stat.st_ctime_nsec == 0 { 2050 } else { 50 })
 }
 
 pub(super) fn ctime(stat: &Stat) -> Duration {
@@ -107,14 +135,18 @@ fn filesystem(_: impl AsFd) -> io::Result<()> {
     Ok(())
 }
 
-/// On tmpfs, ramfs and hugetlbfs, a mapping may write at any time and leave no trace.
 #[cfg(target_os = "linux")]
-fn has_a_disk(file: &File) -> bool {
-    let in_memory = [0x0102_1994, 0x8584_58f6, 0x9584_58f6];
-    rustix::fs::fstatfs(file).is_ok_and(|it| !in_memory.contains(&(it.f_type as u32)))
+fn kind(file: &File) -> Kind {
+    match rustix::fs::fstatfs(file).map(|it| it.f_type as u32) {
+        // tmpfs, ramfs and hugetlbfs.
+        Ok(0x0102_1994 | 0x8584_58f6 | 0x9584_58f6) | Err(_) => Kind::Memory,
+        // ext4, XFS, Btrfs, F2FS and overlayfs.
+        Ok(0xef53 | 0x5846_5342 | 0x9123_683e | 0xf2f5_2010 | 0x794c_7630) => Kind::Local,
+        Ok(_) => Kind::Other,
+    }
 }
 
 #[cfg(not(target_os = "linux"))]
-fn has_a_disk(_: &File) -> bool {
-    true
+fn kind(_: &File) -> Kind {
+    Kind::Other
 }

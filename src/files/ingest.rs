@@ -246,7 +246,12 @@ struct Source {
 impl Source {
     fn open(opener: &mut Opener<'_>, manner: &Manner, located: &Located<'_>) -> io::Result<Self> {
         let (file, before) = root::open_file(opener.at(located.parent)?, as_path(located.name))?;
-        let is_clean = manner.cleaner.as_ref().is_some_and(|cleaner| cleaner.clean(&file, &before));
+        let as_scanned =
+            || located.file.fingerprint == Some(Fingerprint::new(&before, manner.times));
+        let is_clean = manner
+            .cleaner
+            .as_ref()
+            .is_some_and(|cleaner| cleaner.clean(&file, &before, as_scanned));
         Ok(Self { chunks: Chunks::new(file, before.st_size as u64), before, is_clean })
     }
 

@@ -20,16 +20,19 @@
 
 mod assemble;
 mod cache;
+mod carry;
 mod chunks;
 mod content;
 mod damage;
 mod error;
 mod exclude;
 mod flush;
+mod guard;
 mod ingest;
 mod known;
 mod list;
 mod reader;
+mod recheck;
 mod record;
 mod restore;
 mod root;

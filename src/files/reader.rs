@@ -67,7 +67,26 @@ impl<'a, S: Store + ?Sized> Reader<'a, S> {
         let machine = Machine::new(config.limits, |port| async move {
             tree::diff(&mut Dag::open(&port, &config).await?, old, new, max).await
         });
-        Ok(blocking::local(machine, self.store)?)
+        let differences = blocking::local(machine, self.store)?;
+        if differences.fault().is_some() {
+            let damaged = differences.walk().filter_map(|(_, pair)| match pair.fault()? {
+                crate::Error::Damaged(cid) => Some(*cid),
+                _ => None,
+            });
+            self.discard(damaged.collect());
+        }
+        Ok(differences)
+    }
+
+    /// Has the store forget damaged blocks, if it can, so that the next snapshot or sync mends it.
+    fn discard(&self, damaged: Vec<Cid>) {
+        let config = Config::default();
+        let machine = Machine::new(config.limits, |port| async move {
+            let mut dag = Dag::open(&port, &config).await?;
+            let nodes = dag.graph.nodes(&damaged)?;
+            dag.discard(&nodes).await
+        });
+        _ = blocking::local(machine, self.store);
     }
 
     /// The node that `path` leads to in the tree of `target`.
@@ -136,7 +155,10 @@ impl<'a, S: Store + ?Sized> Reader<'a, S> {
     fn verify(&self, cid: &Cid, answer: Option<Option<Bytes>>) -> Result<Bytes> {
         match answer.ok_or_else(|| StoreError::new("the store answered a get with nothing"))? {
             Some(block) if self.hash.verifies(cid.hash().digest(), &block) => Ok(block),
-            Some(_) => Err(crate::Error::Damaged(*cid).into()),
+            Some(_) => {
+                self.discard(vec![*cid]);
+                Err(crate::Error::Damaged(*cid).into())
+            }
             None => Err(crate::Error::from(NotFound::Ref(*cid)).into()),
         }
     }

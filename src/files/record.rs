@@ -7,6 +7,7 @@ use std::time::Duration;
 use minicbor::encode::{self, Encoder, Write};
 use minicbor::{Decode, Decoder, Encode, decode};
 
+use super::guard::Watched;
 use super::root::as_path;
 use crate::format::{Link, Target};
 use crate::tree::Ref;
@@ -112,9 +113,9 @@ pub(super) struct Place {
     /// The folder of the directory that was last seen there.
     #[n(0)]
     pub(super) holder: String,
-    /// Of the top and the mount points below it, those that had content.
+    /// The directories there that had content.
     #[n(1)]
-    pub(super) filled: Vec<RawPath>,
+    pub(super) watched: Vec<Watched>,
     /// The bases of a directory that is made there later, as a build makes its output afresh.
     #[n(2)]
     pub(super) bequest: Bases,
@@ -132,7 +133,7 @@ impl Place {
             let name = str::from_utf8(rest.split_off(..usize::from(len))?).ok()?;
             bequest.names.insert(name.into(), take(&mut rest)?);
         }
-        Some(Self { bequest, filled: vec![RawPath::default()], ..Self::default() })
+        Some(Self { bequest, watched: vec![Watched::default()], ..Self::default() })
     }
 }
 

@@ -8,8 +8,11 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, UNIX_EPOCH};
 
+use minicbor::{Decode, Encode};
 use rustix::fs::{
     AtFlags, Dir, DirEntry, FileType, Mode, OFlags, Stat, chmodat, fchmod, fstat, open, openat,
     stat, statat, unlinkat,
@@ -21,7 +24,7 @@ use super::{Error, Result};
 /// How many directories may lie in one another. The work of reaching one grows with its depth.
 pub(super) const MAX_DEPTH: usize = 2048;
 /// The directory in which a restore keeps what is not whole yet. It is never part of a tree.
-pub(super) const STAGING: &str = ".dagsync-partial";
+pub(super) const STAGING: &str = ".dagsync-partial.e1f0a7c2";
 
 const READ: OFlags = OFlags::RDONLY.union(OFlags::CLOEXEC);
 const DIRECTORY: OFlags = READ.union(OFlags::DIRECTORY);
@@ -125,6 +128,40 @@ impl<'a> Root<'a> {
         }
         Ok(())
     }
+}
+
+/// What tells a directory from another at the same path.
+#[derive(Clone, Copy, Default, PartialEq, Encode, Decode)]
+pub(super) struct Identity {
+    #[n(0)]
+    pub(super) inode: u64,
+    /// `None` where the filesystem does not say.
+    #[n(1)]
+    pub(super) born: Option<Duration>,
+    /// Whether it is the top of a mount.
+    #[n(2)]
+    pub(super) is_mounted: bool,
+}
+
+impl Identity {
+    pub(super) fn of(directory: impl AsFd) -> io::Result<Self> {
+        let meta = File::from(directory.as_fd().try_clone_to_owned()?).metadata()?;
+        let born = meta.created().ok().and_then(|born| born.duration_since(UNIX_EPOCH).ok());
+        Ok(Self { inode: meta.ino(), born: born.filter(|it| !it.is_zero()), is_mounted: false })
+    }
+}
+
+/// Whether this is a mount that its device may not give away, as a bind mount's does not.
+#[cfg(target_os = "linux")]
+pub(super) fn is_mount_root(directory: impl AsFd) -> bool {
+    use rustix::fs::{StatxAttributes, StatxFlags, statx};
+    statx(directory, "", AtFlags::EMPTY_PATH, StatxFlags::empty())
+        .is_ok_and(|it| it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn is_mount_root(_: impl AsFd) -> bool {
+    false
 }
 
 /// Opens directories, and keeps the last one open for what lies in it.

@@ -13,7 +13,7 @@ use rustix::fs::{AtFlags, DirEntry, FileType, Stat, fstat, readlinkat, statat};
 
 use super::exclude::{IGNORE_FILE, Ignores};
 use super::known::Fingerprint;
-use super::root::{self, MAX_DEPTH, Opener, Root, STAGING, kind, name_of};
+use super::root::{self, Identity, MAX_DEPTH, Opener, Root, STAGING, kind, name_of};
 use super::{Error, Exclude, Notice, Result, flush};
 use crate::tree::{Child, FileName, MODE_BITS, Meta};
 
@@ -25,8 +25,10 @@ pub(super) struct Directory {
     /// From the top of the snapshot.
     pub(super) path: PathBuf,
     pub(super) meta: Meta,
-    /// Whether it lies on another filesystem than its parent.
-    pub(super) is_mounted: bool,
+    /// Its inode and birth are asked for only in the top and directly under it.
+    pub(super) identity: Identity,
+    /// The rules that hold in it.
+    pub(super) ignores: Option<Arc<Ignores>>,
     /// Sorted by name.
     pub(super) entries: Vec<(FileName, Item)>,
 }
@@ -153,17 +155,22 @@ impl Scanner<'_> {
                 match found {
                     Ok(Found::Item(item)) => entries.push((name.as_bytes().into(), item)),
                     Ok(Found::Excluded) => {}
+                    Ok(Found::Staging) => notices.push(Notice::Staging(full())),
                     Ok(Found::Special) => notices.push(Notice::Special(full())),
                     Err(cause) => notices.push(Notice::unread(full(), cause)),
                 }
             }
         }
         let own = flush::device(&stat);
-        let is_mounted = device.replace(own).is_some_and(|parent| parent != own);
+        let is_mounted =
+            device.replace(own).is_some_and(|parent| parent != own) || root::is_mount_root(at);
+        let identity =
+            if path.iter().nth(1).is_none() { Identity::of(at)? } else { Identity::default() };
         Ok(Some(Directory {
             path: path.clone(),
             meta: meta(&stat, self.times),
-            is_mounted,
+            identity: Identity { is_mounted, ..identity },
+            ignores: ignores.clone(),
             entries,
         }))
     }
@@ -183,8 +190,9 @@ impl Scanner<'_> {
             FileType::Unknown => kind(&look()?),
             listed => listed,
         };
-        if name == STAGING || self.exclude.matches(ignores, parent, name.as_ref(), listed.is_dir())
-        {
+        if name == STAGING {
+            return Ok(Found::Staging);
+        } else if self.exclude.matches(ignores, parent, name.as_ref(), listed.is_dir()) {
             return Ok(Found::Excluded);
         }
         let stat = look()?;
@@ -213,6 +221,7 @@ enum Found {
     Item(Item),
     Excluded,
     Special,
+    Staging,
 }
 
 fn read_ignores(

@@ -2,25 +2,28 @@
 
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cid::Cid;
 
-use super::assemble::{self, Carried};
+use super::assemble;
 use super::cache::{self, Cache};
+use super::carry::{self, Carried};
+use super::guard::{Guard, Watched};
 use super::ingest::Ingest;
 use super::known::Known;
 use super::reader::Reader;
-use super::record::{self, Bases, Place, RawPath, Record};
+use super::recheck::Rechecked;
+use super::record::{self, Bases, Place, Record};
 use super::root::Root;
-use super::scan::{Directory, Item, Located, Scan, Scanner};
+use super::scan::{Located, Scan, Scanner};
 use super::{Error, Exclude, Notice, Result, Tally, status};
 use crate::dag::{Change, Closure, Commit, Dag};
 use crate::format::{Block, HashFn, Name, Selection};
 use crate::machine::{Config, Machine};
 use crate::store::Store;
-use crate::tree::{Body, Child, Ref};
+use crate::tree::{Body, Builder, Child, Ref};
 use crate::{blocking, job};
 
 /// The options of [`snapshot`].
@@ -46,7 +49,7 @@ pub struct Snapshot {
     /// Without it every file is read, and nothing can tell that the name has moved since the
     /// directory last saw it.
     pub cache: Option<PathBuf>,
-    /// Read every file, even one that seems unchanged.
+    /// Read every file, even one that seems unchanged, and replace any stored copy that is damaged.
     pub reread: bool,
     /// Go ahead even if a directory that had content is now empty.
     pub allow_empty: bool,
@@ -115,6 +118,7 @@ pub fn snapshot_with(
     mut on_progress: impl FnMut(Tally) -> ControlFlow<()>,
 ) -> Result<Snapshotted> {
     let began = record::now();
+    let store = &Rechecked { store, is_on: options.reread };
     super::leased(store, |hash| {
         // The cache must exist for the scan to know it. If it cannot, writing to it will say so.
         _ = options.cache.as_deref().map(cache::create);
@@ -173,7 +177,7 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
             },
         );
         let mut scan = scan?.expect("no scan is that large");
-        let filled = self.check_filled(&scan, head.as_ref())?;
+        let watched = self.check_mounted(&scan, head.as_ref())?;
         let outdated = self.recall(&known, &mut scan)? || options.reread;
         let (known_under, files) = (known.revision, scan.files(|file| file.node.is_none()));
         let outdated = outdated || !files.is_empty();
@@ -185,7 +189,7 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
             *times,
             self.cache.is_some(),
         )?;
-        let carried = self.carry(head.as_ref(), &notices)?;
+        let carried = self.carry(&scan, head.as_ref(), &notices)?;
         let top = assemble::assemble(&scan, &carried, (root, hash), |blocks| self.put_new(blocks))?;
         let tree = top.link().to_cid().expect("the top is a stored block");
         super::go_on(on_progress(read))?;
@@ -198,7 +202,7 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
                 .bases
                 .names
                 .retain(|it, _| Name::new(it).is_ok_and(|it| names.contains_key(&it)));
-            notices.extend(self.remember(top, change.new, filled).err());
+            notices.extend(self.remember(top, change.new, watched).err());
         }
         // What was read is worth remembering after a refusal too, for the run with `force`.
         let under = change.as_ref().ok().and_then(|change| change.new).or(Some(tree));
@@ -216,7 +220,13 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
     }
 
     fn head(&self, target: Cid) -> Result<Head> {
-        Ok(Head { target, tree: Ref::from(&self.reader().tree(target)?) })
+        match self.reader().tree(target) {
+            Err(Error::Dag(cause @ (crate::Error::Damaged(_) | crate::Error::NotFound(_)))) => {
+                let (name, cause) = (self.options.name.clone(), Box::new(cause));
+                Err(crate::Error::DamagedHistory { name, cause }.into())
+            }
+            tree => Ok(Head { target, tree: Ref::from(&tree?) }),
+        }
     }
 
     /// Refuses what a restore left unfinished, which would pass for somebody's edits.
@@ -230,41 +240,17 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
         }
     }
 
-    /// Refuses what looks like a bare mount point. Returns those to watch from now on.
-    fn check_filled(&self, scan: &Scan, head: Option<&Head>) -> Result<Vec<RawPath>> {
-        let is_bare = |directory: &Directory| {
-            directory.entries.iter().all(|(name, item)| match item {
-                Item::Directory(place) if &name[..] == b"lost+found" => {
-                    scan.0[*place].as_ref().is_none_or(|inner| inner.entries.is_empty())
-                }
-                // A store is left out, and takes no place among the directories.
-                Item::Directory(place) => {
-                    let path = directory.path.join(super::root::as_path(name));
-                    scan.0[*place].is_none() && crate::host::is_store(&self.root.full(&path))
-                }
-                _ => false,
-            })
-        };
-        // Another directory in its place may well have a skeleton, such as more mount points.
-        let replaced = self.cache.as_ref().is_some_and(|cache| cache.own != self.place.holder);
-        let mut items = scan.directories().flat_map(|directory| &directory.entries);
-        let skeleton = replaced && items.all(|(_, item)| matches!(item, Item::Directory(_)));
-
-        let mut filled = Vec::new();
-        for (place, directory) in scan.directories().enumerate() {
-            let had = self.place.filled.iter().any(|path| path.get() == directory.path);
-            let emptied = match is_bare(directory) {
-                bare if place > 0 => bare && had && !directory.is_mounted,
-                true => had || head.is_some_and(|head| self.has_entries(&head.tree)),
-                false => had && skeleton,
-            };
-            if emptied && !self.options.allow_empty {
-                return Err(Error::Emptied(self.root.full(&directory.path)));
-            } else if (place == 0 && !skeleton || directory.is_mounted) && !is_bare(directory) {
-                filled.push((&directory.path).into());
-            }
+    /// Refuses what looks like a bare mount point. Returns the directories to watch from now on.
+    fn check_mounted(&self, scan: &Scan, head: Option<&Head>) -> Result<Vec<Watched>> {
+        let &Snapshot { ref exclude, allow_empty, .. } = self.options;
+        let is_known = self.cache.as_ref().and_then(Cache::record).is_some();
+        let since = Some(self.place.since).filter(|_| !is_known);
+        let guard = Guard { root: self.root, scan, exclude, since, allow_empty };
+        let is_bare = scan.directories().take(1).all(|top| guard.is_bare(top));
+        if is_bare && !allow_empty && head.is_some_and(|head| self.has_entries(&head.tree)) {
+            return Err(Error::Emptied(self.root.path.into()));
         }
-        Ok(filled)
+        guard.check(&self.place.watched)
     }
 
     fn has_entries(&self, tree: &Ref) -> bool {
@@ -293,13 +279,37 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
     }
 
     /// What the directory last had at each path that cannot be read, if that is still stored.
-    fn carry(&self, head: Option<&Head>, notices: &[Notice]) -> Result<Carried> {
-        let last = self.record.bases.last.as_ref().or(head.map(|head| &head.tree));
-        let mut carried = last
-            .map(|last| assemble::carry(&self.reader(), self.root, last, notices))
-            .unwrap_or_default();
-        let mut complete = self.complete(carried.iter().map(|(_, child)| child))?.into_iter();
-        carried.retain(|_| complete.next() == Some(true));
+    fn carry(&self, scan: &Scan, head: Option<&Head>, notices: &[Notice]) -> Result<Carried> {
+        let (Snapshot { name, exclude, .. }, bases) = (self.options, &self.record.bases);
+        let head = head.map(|head| &head.tree).filter(|_| self.cache.is_none());
+        let mut trees = [bases.last.as_ref(), bases.names.get(name.as_str()).or(head)];
+        // The last tree is the newer, but under other rules it may lack what this name should have.
+        if self.record.exclude != exclude.to_lines() {
+            trees.reverse();
+        }
+        let (reader, mut builder) = (self.reader(), Builder::new(self.hash));
+        let found =
+            carry::carry(&reader, self.root, &Vec::from_iter(trees.into_iter().flatten()), notices);
+        if found.is_empty() {
+            return Ok(found);
+        }
+        let complete = self.complete(found.iter().map(|(_, child)| child))?;
+        let rules: BTreeMap<_, _> =
+            scan.directories().map(|it| (&*it.path, it.ignores.as_deref())).collect();
+        let mut carried = Vec::new();
+        for ((path, child), _) in found.into_iter().zip(complete).filter(|&(_, complete)| complete)
+        {
+            let ignores = path.parent().and_then(|parent| *rules.get(parent)?);
+            let is_excluded = |path: &Path, is_directory| {
+                exclude.matches(ignores, "".as_ref(), path, is_directory)
+            };
+            let child = match exclude.is_empty() && ignores.is_none() {
+                true => Some(child),
+                false => carry::prune(&reader, &mut builder, (&path, child), &is_excluded, 0)?,
+            };
+            carried.extend(child.map(|child| (path, child)));
+        }
+        self.put_new(builder.blocks)?;
         Ok(carried)
     }
 
@@ -326,7 +336,7 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
     fn put_new(&self, mut blocks: Vec<Block>) -> Result<()> {
         let keys: Vec<_> = blocks.iter().map(|block| *block.key()).collect();
         let mut stored = self.store.has(&keys)?.into_iter();
-        blocks.retain(|_| stored.next() != Some(true));
+        blocks.retain(|_| stored.next() != Some(true) || self.options.reread);
         if !blocks.is_empty() {
             self.store.put(&blocks)?;
         }
@@ -367,7 +377,7 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
         &self,
         tree: Ref,
         revision: Option<Cid>,
-        filled: Vec<RawPath>,
+        watched: Vec<Watched>,
     ) -> Result<(), Notice> {
         let Some(cache) = &self.cache else { return Ok(()) };
         let Snapshot { name, times, exclude, .. } = self.options;
@@ -389,6 +399,6 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
             true => self.place.since,
             false => self.began.saturating_sub(Duration::from_millis(16)),
         };
-        cache.set_place(Place { filled, bequest, since, ..Place::default() })
+        cache.set_place(Place { watched, bequest, since, ..Place::default() })
     }
 }

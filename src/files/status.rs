@@ -15,7 +15,7 @@ use super::reader::Reader;
 use super::record::Record;
 use super::root::{self, Opener, Root};
 use super::scan::Scanner;
-use super::{Error, Exclude, Notice, Result, assemble, flush};
+use super::{Error, Exclude, Notice, Result, assemble, carry, flush};
 use crate::format::{Block, Codec, HashFn, Multihash};
 use crate::job::{Diff, Difference, Edit};
 use crate::store::{Store, StoreResult, Wrapper};
@@ -142,7 +142,7 @@ impl<'a> Survey<'a> {
             // It only saves time, and a store may well be read-only.
             _ = cache.set_known(&Known::encode(&scan, known.revision, false));
         }
-        let carry = |last| assemble::carry(&Reader::new(overlay, hash), root, last, &notices);
+        let carry = |last| carry::carry(&Reader::new(overlay, hash), root, &[last], &notices);
         let carried = record.bases.last.as_ref().map(carry).unwrap_or_default();
         let put = |blocks: Vec<_>| Ok(Store::put(overlay, &blocks)?);
         Ok(Some((assemble::assemble(&scan, &carried, (root, hash), put)?, notices)))

@@ -2,6 +2,18 @@
 
 use crate::support::{Scene, failure, noise, odd_names, stdout};
 
+/// Flips a bit where the store holds `bytes`.
+fn damage(scene: &Scene, bytes: &[u8]) {
+    for file in scene.sh("find .dagsync -type f -name '*.car*'").lines() {
+        let mut content = scene.read(file);
+        if let Some(at) = content.windows(bytes.len()).position(|it| it == bytes) {
+            content[at] ^= 1;
+            return std::fs::write(scene.at(file), content).unwrap();
+        }
+    }
+    panic!("no segment holds those bytes");
+}
+
 #[test]
 fn ls_shows_modes_sizes_and_inert_names() {
     let scene = Scene::new();
@@ -159,13 +171,7 @@ fn verify_and_restore_name_the_paths_of_a_bad_block() {
     scene.write("src/was", "replaced");
     scene.dagsync("snapshot src --name main");
     scene.dagsync("push good");
-    for file in scene.sh("find .dagsync -type f -name '*.car*'").lines() {
-        let mut bytes = scene.read(file);
-        for payload in [&lost, &former] {
-            bytes.windows(64).position(|it| *it == payload[..64]).inspect(|&at| bytes[at] ^= 1);
-        }
-        std::fs::write(scene.at(file), bytes).unwrap();
-    }
+    [&lost, &former].into_iter().for_each(|payload| damage(&scene, &payload[..64]));
 
     let message = failure(scene.try_dagsync("restore main out"), 1);
     assert!(
@@ -205,4 +211,53 @@ fn an_update_says_what_it_kept_and_what_collides() {
     scene.dagsync("snapshot src --name main");
     assert!(failure(scene.try_dagsync("restore main out"), 3).starts_with("collides: out/b\n"));
     assert_eq!(scene.json("status out")["differences"][0]["path"], "b");
+}
+
+#[test]
+fn damage_that_a_restore_or_a_reread_finds_is_mended_from_the_directory() {
+    let payload = noise(1, 9000);
+    for bytes in [&payload[..64], b"some name"] {
+        for reread in [false, true] {
+            let scene = Scene::new();
+            scene.write("src/sub/some name", &payload);
+            crate::support::settle();
+            scene.dagsync("init --compress off");
+            scene.dagsync("snapshot src --name one");
+            damage(&scene, bytes);
+            if !reread {
+                failure(scene.try_dagsync("restore one out"), 1);
+            }
+            scene.dagsync(&format!(
+                "snapshot src --name two{}",
+                if reread { " --reread" } else { "" }
+            ));
+            scene.dagsync("restore two out");
+            scene.assert_same("src", "out");
+        }
+    }
+}
+
+#[test]
+fn a_snapshot_onto_a_damaged_revision_gives_the_ways_out() {
+    let scene = Scene::new();
+    scene.dagsync("init --compress off");
+    scene.dagsync("snapshot src --name main -m remarkable");
+    damage(&scene, b"remarkable");
+    assert!(failure(scene.try_dagsync("snapshot src --name main"), 1).contains("dagsync rm main"));
+}
+
+#[test]
+fn what_stands_in_for_an_unreadable_directory_follows_the_present_rules() {
+    let scene = Scene::new();
+    scene.sh("mkdir src/p; touch src/a src/p/plain src/p/secret.key; chmod -R a+rX src");
+    stdout(scene.unprivileged("snapshot src --name full"));
+    scene.chmod("src/p", 0);
+    for (options, listed) in
+        [("public --exclude *.key", "plain\n"), ("full", "plain\nsecret.key\n")]
+    {
+        failure(scene.unprivileged(&format!("snapshot src --name {options}")), 3);
+        let name = options.split(' ').next().unwrap();
+        assert_eq!(stdout(scene.unprivileged(&format!("ls {name} --path p | cut -f 3"))), listed);
+    }
+    scene.chmod("src/p", 0o755);
 }

@@ -11,6 +11,8 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::support::{DAGSYNC, Scene, failure, noise, stdout};
 
+const STAGING: &str = ".dagsync-partial.e1f0a7c2";
+
 type Files = BTreeMap<String, Vec<u8>>;
 
 /// The files under `directory`, except those that a restore has not given their names yet.
@@ -18,7 +20,7 @@ fn files(directory: &Path) -> Files {
     let mut all = Files::new();
     for entry in fs::read_dir(directory).unwrap().map(Result::unwrap) {
         match entry.file_name().into_string().unwrap() {
-            name if name == ".dagsync-partial" => {}
+            name if name == STAGING => {}
             name if entry.path().is_dir() => all.extend(
                 files(&entry.path()).into_iter().map(|(path, it)| (format!("{name}/{path}"), it)),
             ),
@@ -81,7 +83,7 @@ fn a_killed_update_loses_no_edit_and_leaves_each_file_old_or_new() {
             let (before, (name, new)) =
                 (files(&scene.at("out")), &versions[(held + rng.usize(1..3)) % 3]);
             let (watched, renaming) =
-                (scene.at(&format!("out/{}/.dagsync-partial", rng.u8(..20))), rng.u8(..3) > 0);
+                (scene.at(&format!("out/{}/{STAGING}", rng.u8(..20))), rng.u8(..3) > 0);
             let (mut seen, delay) = (None, Duration::from_micros(rng.u64(..2000)));
             let is_due = || {
                 let exists = watched.exists();
@@ -121,9 +123,9 @@ fn no_output_has_its_name_until_it_is_whole() {
     for signal in [Signal::HUP, Signal::KILL] {
         for (args, whole) in [("restore main out", "large"), ("export main -o out/car", "car")] {
             scene.sh("rm -rf out; mkdir out");
-            let has_begun = || fs::read_dir(scene.at("out")).unwrap().next().is_some();
+            let has_begun = || !scene.sh("find out -type f -size +0").is_empty();
             assert!(interrupt(&scene, args, signal, has_begun), "{args}");
-            assert!(!scene.at("out").join(whole).exists());
+            assert_eq!(scene.sh(&format!("find out -name {whole}")), "");
             assert!(signal == Signal::KILL || scene.sh("ls -A out").is_empty());
             if whole == "large" {
                 scene.dagsync(args);

@@ -13,5 +13,6 @@ mod repeat;
 mod round_trip;
 mod support;
 mod transfer;
+mod unmounted;
 mod untrusted;
 mod update;

@@ -250,42 +250,6 @@ fn reread_trusts_nothing() {
 }
 
 #[test]
-fn a_source_that_looks_unmounted_is_refused_under_any_name() {
-    for bare in ["mkdir src", "mkdir -p src/lost+found", "mkdir -p src/inner/mount"] {
-        let scene = Scene::new();
-        scene.write("src/file", "only copy");
-        scene.snapshot();
-        scene.sh(&format!("mv src unmounted; {bare}"));
-        let mut options = scene.options("src", "tonight");
-        options.force = true;
-        for _ in 0..2 {
-            assert!(matches!(files::snapshot(&scene.store, &options), Err(Error::Emptied(_))));
-        }
-        assert_eq!(scene.store.target(&name("tonight")), None);
-        options.allow_empty = true;
-        files::snapshot(&scene.store, &options).unwrap();
-        scene.try_snapshot("src", "tomorrow").unwrap();
-    }
-}
-
-#[test]
-#[ignore = "needs root"]
-fn a_bare_mount_point_below_the_top_is_refused() {
-    let scene = Scene::new();
-    scene.sh("mkdir src/disk src/plain; touch src/file src/plain/file");
-    let mounted = format!(
-        "mount -t tmpfs none src/disk; touch src/disk/file; '{}' snapshot src --name main",
-        crate::support::DAGSYNC
-    );
-    crate::support::stdout(
-        scene.command("unshare").args(["-m", "sh", "-ec", &mounted]).output().unwrap(),
-    );
-    scene.sh("rm src/plain/file");
-    let message = crate::support::failure(scene.try_dagsync("snapshot src --name main"), 1);
-    assert!(message.contains("\"src/disk\" had content"), "{message}");
-}
-
-#[test]
 fn a_directory_is_known_wherever_it_is_moved() {
     let scene = Scene::new();
     scene.write("src/file", "first");

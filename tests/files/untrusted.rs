@@ -126,7 +126,8 @@ fn any_damaged_or_absent_block_fails_the_restore() {
         other => panic!("{other}"),
     };
     for key in scene.store.keys().unwrap().unwrap() {
-        let (damaged, lacking) = (Probe::new(&scene.store), scene.store.fork());
+        let (copy, lacking) = (scene.store.fork(), scene.store.fork());
+        let damaged = Probe::new(&copy);
         damaged.damage(&Cid::new_v1(Codec::RAW.code(), key));
         lacking.discard(&[key]).unwrap();
         let error = files::restore(&damaged, &options).unwrap_err();

@@ -31,6 +31,20 @@ struct Context {
 }
 
 impl Context {
+    /// Refuses a store that is spelled as a remote. The far end of ssh is given any path as it is.
+    fn check_store(&self, command: &Command) -> Result<(), Failure> {
+        match (&self.store, command) {
+            (_, Command::Serve(serve)) if serve.stdio => Ok(()),
+            (Location::Disk(path), _) if remote::names_a_host(&path.to_string_lossy()) => {
+                Err(Failure::usage(format_args!(
+                    "{path:?} reads as a remote, which cannot be opened as a store"
+                ))
+                .hint("put ./ before a local path that has a colon"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The start of a suggested command that works on the same store.
     fn program(&self) -> String {
         match self.store.to_string() {
@@ -69,7 +83,7 @@ fn main() -> ExitCode {
         _ => tuning::keep_freed_memory(),
     }
     let context = Context { store: args.store, ui: Ui::new(args.json, args.quiet) };
-    match args.command.run(&context) {
+    match context.check_store(&args.command).and_then(|()| args.command.run(&context)) {
         Ok(exit) => ExitCode::from(exit as u8),
         Err(failure) => failure.report(&context.ui),
     }

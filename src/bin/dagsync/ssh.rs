@@ -14,7 +14,7 @@ use dagsync::{Code, Error, Stage};
 
 use crate::failure::{Doing, Failure};
 use crate::link::{Access, RESUME};
-use crate::remote::{Ssh, names_a_host};
+use crate::remote::Ssh;
 use crate::ui::{self, quoted};
 
 /// What scp overrides too. A host's settings for logins would mangle the stream, run something else,
@@ -40,8 +40,7 @@ impl Ssh {
     pub(crate) fn serve_command(&self, program: &str, access: Access, timeout: Duration) -> String {
         // Quoting keeps a tilde from being expanded, but ssh starts in the home directory.
         let program = program.strip_prefix("~/").map_or(program.into(), |rest| format!("./{rest}"));
-        let misleading = self.path.starts_with('-') || names_a_host(&self.path);
-        let path = format!("{}{}", if misleading { "./" } else { "" }, self.path);
+        let path = format!("{}{}", if self.path.starts_with('-') { "./" } else { "" }, self.path);
         let (program, path) = (quoted(program), quoted(path));
         // This side may be silent for long too, so a short timeout is not passed on.
         let idle = Timeouts::default().idle.filter(|_| !timeout.is_zero());

@@ -40,11 +40,6 @@ impl Location {
             Some((scheme, _)) if !scheme.contains('/') => {
                 Err(format!("{scheme:?} is not a known kind of store"))
             }
-            _ if crate::remote::names_a_host(&text.to_string_lossy()) => {
-                Err("this reads as a remote, which cannot be opened as a store; \
-                     put ./ before a local path that has a colon"
-                    .into())
-            }
             _ => Ok(Self::Disk(text.into())),
         }
     }

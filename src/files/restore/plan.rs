@@ -9,14 +9,13 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 use rustix::fs::{Stat, fstat};
 
-use crate::error::Corrupt;
 use crate::files::reader::Reader;
 use crate::files::record::RawPath;
 use crate::files::root::{self, MAX_DEPTH, Opener, Root, STAGING, as_path};
-use crate::files::{Error, Notice, Result};
+use crate::files::{Notice, Result};
 use crate::job::{Difference, Edit};
 use crate::store::Store;
-use crate::tree::{self, DIRECTORY_MODE, Differences, MODE_BITS, Meta, Pair, Shape, Side};
+use crate::tree::{DIRECTORY_MODE, Differences, MODE_BITS, Meta, Pair, Shape, Side};
 
 /// An entry as an old tree and the new one have it.
 #[derive(Clone, Copy)]
@@ -184,7 +183,7 @@ impl<S: Store + Sync + ?Sized> Planner<'_, S> {
         let judge = |group: &[(&'a [u8], Entry<'a>)]| {
             let (name, versions) = (group[0].0, group.iter().map(|&(_, entry)| entry).collect());
             if name == STAGING.as_bytes() {
-                return Err(reserved());
+                return Ok((name, Verdict::default()));
             }
             let verdict = self.judge(at, path, name, versions);
             Ok((name, verdict.map_err(|cause| root.reading(&path.join(as_path(name)))(cause))?))
@@ -283,11 +282,6 @@ impl<S: Store + Sync + ?Sized> Planner<'_, S> {
             || olds.any(|old| Some(mode_of(old.meta)) == had);
         Meta { mode: Some(mode_of(new.meta)).filter(|&it| follows && Some(it) != had), ..new.meta }
     }
-}
-
-/// The error for a tree with an entry that would be taken for what a restore left.
-pub(super) fn reserved() -> Error {
-    crate::Error::from(Corrupt::UnsafeName(tree::shown(STAGING.as_bytes()))).into()
 }
 
 pub(super) fn mode_of(meta: Meta) -> u32 {

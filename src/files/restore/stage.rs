@@ -19,7 +19,7 @@ use rustix::fs::{
 use rustix::io::Errno;
 
 use super::OnProgress;
-use super::plan::{Entry, Plan, Visit, is_directory, is_usable, mode_of, reserved};
+use super::plan::{Entry, Plan, Visit, is_directory, is_usable, mode_of};
 use crate::error::Malformed;
 use crate::files::content::{MIN_HOLE, is_zeros};
 use crate::files::reader::{BATCH, Reader};
@@ -45,7 +45,15 @@ pub(super) fn stage<S: Store + Sync + ?Sized>(
 ) -> Result<(Tally, Vec<(PathBuf, Error)>)> {
     let (progress, failed) =
         (Mutex::new((Tally::default(), on_progress)), keep_going.then(Mutex::default));
-    let mut writer = Writer { reader, root, progress, failed, unmasked: 0.into(), flushes: false };
+    let mut writer = Writer {
+        reader,
+        root,
+        progress,
+        failed,
+        unmasked: 0.into(),
+        drafts: 0.into(),
+        flushes: false,
+    };
     let (mut directories, mut leaves, mut opener) = (Vec::new(), Vec::new(), root.opener());
     for visit in plan.visits.iter().filter(|visit| !visit.steps.is_empty()) {
         writer.prepare(&mut opener, visit).map_err(root.writing(&visit.path))?;
@@ -83,6 +91,8 @@ struct Writer<'a, 'p, S: ?Sized> {
     failed: Option<Mutex<Vec<(PathBuf, Error)>>>,
     /// The bits of a mode that new files have been seen to keep.
     unmasked: AtomicU32,
+    /// How many files have been given a passing name.
+    drafts: AtomicU32,
     /// Whether each file waits for the disk.
     flushes: bool,
 }
@@ -129,10 +139,8 @@ impl<S: Store + Sync + ?Sized> Writer<'_, '_, S> {
                 continue;
             };
             let (Some(side), at) = (entry.side(), &directories[parent].0) else { continue };
-            if name == STAGING.as_bytes() {
-                self.fail(at, reserved())?;
-                continue;
-            } else if !is_usable(entry.pair) {
+            // The first is what another restore left half written.
+            if name == STAGING.as_bytes() || !is_usable(entry.pair) {
                 continue;
             } else if !is_directory(side) {
                 leaves.push((parent, name, &side.node));
@@ -191,11 +199,26 @@ impl<S: Store + Sync + ?Sized> Writer<'_, '_, S> {
             Body::File(content) => {
                 let mode = meta.mode.unwrap_or(FILE_MODE);
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                let file = openat(at, name, flags, Mode::from_raw_mode(mode as _));
+                // A file that takes several writes has its full length long before its content.
+                let draft = (!content.parts.is_empty()).then(|| {
+                    PathBuf::from(format!(
+                        "{STAGING}.{}",
+                        self.drafts.fetch_add(1, Ordering::Relaxed)
+                    ))
+                });
+                let first = draft.as_deref().unwrap_or(name);
+                let file = openat(at, first, flags, Mode::from_raw_mode(mode as _));
                 let file = File::from(file.map_err(|cause| writing(cause.into()))?);
                 let filled =
                     self.fill(&file, &content, Meta { mode: Some(mode), ..meta }, &writing);
-                filled.inspect_err(|_| _ = unlinkat(at, name, AtFlags::empty()))
+                let named = filled.and_then(|written| {
+                    draft
+                        .as_ref()
+                        .map_or(Ok(()), |draft| give_name(at, draft, name))
+                        .map_err(writing)?;
+                    Ok(written)
+                });
+                named.inspect_err(|_| _ = unlinkat(at, first, AtFlags::empty()))
             }
             Body::Symlink(target) => {
                 let timed = |times| utimensat(at, name, &times, AtFlags::SYMLINK_NOFOLLOW);
@@ -289,6 +312,14 @@ impl<S: Store + Sync + ?Sized> Writer<'_, '_, S> {
         let (written, on_progress) = &mut *lock(&self.progress);
         *written += more;
         crate::files::go_on(on_progress(*written))
+    }
+}
+
+/// Where case does not count, another entry may have the name already.
+fn give_name(at: &OwnedFd, draft: &Path, name: &Path) -> io::Result<()> {
+    match root::look(at, name)? {
+        None => Ok(rustix::fs::renameat(at, draft, at, name)?),
+        Some(_) => Err(Errno::EXIST.into()),
     }
 }
 

@@ -33,7 +33,7 @@ pub(crate) struct Snapshot {
     /// Keep when each file and directory was modified
     #[arg(long)]
     times: bool,
-    /// Read every file, even one that seems unchanged
+    /// Read every file, even one that seems unchanged, and check its stored copy
     #[arg(long)]
     reread: bool,
     /// Go ahead even if a directory that had content is now empty

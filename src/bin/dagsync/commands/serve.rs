@@ -28,7 +28,7 @@ pub(crate) struct Serve {
     listen: Option<Address>,
     /// Serve one session on stdin and stdout, as ssh does
     #[arg(long, group = "where")]
-    stdio: bool,
+    pub(crate) stdio: bool,
     /// Show clients only these names, and what they reach
     #[arg(long, value_name = "PATTERN", default_value = "*")]
     expose: Vec<Pattern>,
