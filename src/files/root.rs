@@ -76,7 +76,7 @@ impl<'a> Root<'a> {
     }
 
     pub(super) fn opener(&self) -> Opener<'_> {
-        Opener { top: &self.top, last: None }
+        Opener { top: &self.top, open: Vec::new() }
     }
 
     /// Whether the top holds nothing but stores, what a restore left, and an empty `lost+found`.
@@ -167,24 +167,34 @@ pub(super) fn is_mount_root(_: impl AsFd) -> bool {
 /// Opens directories, and keeps the last one open for what lies in it.
 pub(super) struct Opener<'a> {
     top: &'a File,
-    last: Option<(PathBuf, OwnedFd)>,
+    /// The last one, after a few of those above it if it lies very deep.
+    open: Vec<(PathBuf, OwnedFd)>,
 }
 
 impl Opener<'_> {
     /// The directory at `path`, which starts from the top.
     pub(super) fn at(&mut self, path: &Path) -> io::Result<&OwnedFd> {
-        let last = match self.last.take() {
-            Some(last) if last.0.as_os_str() == path.as_os_str() => last,
-            last => {
-                let below = last.and_then(|(last, at)| Some((path.strip_prefix(last).ok()?, at)));
-                let (rest, at) = match below {
-                    Some(below) => below,
-                    None => (path, self.top.try_clone()?.into()),
-                };
-                (path.into(), rest.iter().try_fold(at, enter)?)
+        const STRIDE: usize = 64;
+        let bytes = path.as_os_str().as_bytes();
+        let rest = loop {
+            let Some((last, _)) = self.open.last() else {
+                self.open.push((PathBuf::new(), self.top.try_clone()?.into()));
+                break bytes;
+            };
+            match bytes.strip_prefix(last.as_os_str().as_bytes()) {
+                Some(rest @ [] | [b'/', rest @ ..]) => break rest,
+                Some(rest) if self.open.len() == 1 => break rest,
+                _ => drop(self.open.pop()),
             }
         };
-        Ok(&self.last.insert(last).1)
+        let depth = |path: &Path| path.as_os_str().as_bytes().iter().filter(|&&it| it == b'/').count() + 1;
+        for name in as_path(rest) {
+            let (last, at) = &self.open[self.open.len() - 1];
+            let (is_kept, next) = (self.open.len() == 1 || depth(last) % STRIDE == 0, (last.join(name), enter(at, name)?));
+            self.open.truncate(self.open.len() - usize::from(!is_kept));
+            self.open.push(next);
+        }
+        Ok(&self.open[self.open.len() - 1].1)
     }
 }
 
