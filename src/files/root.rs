@@ -187,10 +187,14 @@ impl Opener<'_> {
                 _ => drop(self.open.pop()),
             }
         };
-        let depth = |path: &Path| path.as_os_str().as_bytes().iter().filter(|&&it| it == b'/').count() + 1;
+        let depth =
+            |path: &Path| path.as_os_str().as_bytes().iter().filter(|&&it| it == b'/').count() + 1;
         for name in as_path(rest) {
             let (last, at) = &self.open[self.open.len() - 1];
-            let (is_kept, next) = (self.open.len() == 1 || depth(last) % STRIDE == 0, (last.join(name), enter(at, name)?));
+            let (is_kept, next) = (
+                self.open.len() == 1 || depth(last) % STRIDE == 0,
+                (last.join(name), enter(at, name)?),
+            );
             self.open.truncate(self.open.len() - usize::from(!is_kept));
             self.open.push(next);
         }

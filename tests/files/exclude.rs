@@ -74,7 +74,11 @@ fn no_store_is_snapshotted() {
     stdout(
         scene
             .command("cp")
-            .args(["-r", concat!(env!("CARGO_MANIFEST_DIR"), "/tests/disk/v1"), "src/old"])
+            .args([
+                "-r",
+                concat!(env!("CARGO_MANIFEST_DIR"), "/tests/durable/fixtures/directory-1"),
+                "src/old",
+            ])
             .output()
             .unwrap(),
     );

@@ -13,7 +13,7 @@ pub(crate) const DEFAULT_STORE: &str = ".dagsync";
 
 /// Fetch and push for Merkle DAGs.
 ///
-/// Exit status: 0 done, 1 failed, 2 wrong usage, 3 finished but some name was refused.
+/// Exit status: 0 done, 1 failed, 2 wrong usage, 3 finished but some name or file was refused.
 #[derive(Parser)]
 #[command(name = "dagsync", version)]
 pub(crate) struct Args {
