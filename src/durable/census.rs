@@ -17,9 +17,16 @@ pub(super) struct Tally {
     /// The length of the live sections.
     live: u64,
     has_dead: bool,
+    /// The length of the sections that have entries.
+    indexed: u64,
 }
 
 impl Tally {
+    /// Whether it may hold a second copy of a block, whose entry leads elsewhere.
+    pub(super) fn may_have_copies(&self) -> bool {
+        self.indexed < self.segment.size
+    }
+
     /// About how much of the file its live blocks take.
     fn live_len(&self) -> u64 {
         let Segment { len, size, .. } = self.segment;
@@ -53,6 +60,7 @@ impl Census {
                     blocks: 0,
                     live: 0,
                     has_dead: false,
+                    indexed: 0,
                 },
             )
         };
@@ -63,6 +71,7 @@ impl Census {
     pub(super) fn keeps(&mut self, entry: &Entry<'_>, live: bool) -> Option<bool> {
         let tally = self.0.get_mut(&entry.location.segment())?;
         tally.blocks += 1;
+        tally.indexed += u64::from(entry.location.size);
         tally.live += if live { entry.location.size.into() } else { 0 };
         tally.has_dead |= !live;
         Some(live || tally.spared)

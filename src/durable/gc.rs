@@ -18,9 +18,10 @@ use super::delivery::list_segments;
 use super::encoding::Field;
 use super::fault::{Fault, Result};
 use super::handle::Handle;
-use super::index::{self, Listing};
+use super::index::{self, Entry, Listing};
 use super::revive::revive;
 use super::rewrite::{Rewritten, rewrite};
+use super::segment::{self, block_of};
 use super::shared::Shared;
 use crate::error::Error;
 use crate::format::{Link, Multihash, Selection};
@@ -73,7 +74,7 @@ pub(super) fn collect(shared: &Arc<Shared>, options: &Gc) -> Result<Collected, E
     /// Each segment of copies holds a file open until the commit.
     const MAX_COPIES: u64 = 256 << 30;
     const MAX_RETRIES: usize = 32;
-    shared.catalog.prepare_writing()?;
+    shared.backend.check_writable()?;
     let size = || {
         Ok::<u64, Fault>(
             shared
@@ -88,6 +89,9 @@ pub(super) fn collect(shared: &Arc<Shared>, options: &Gc) -> Result<Collected, E
     let before = if shared.backend.is_local() { size()? } else { 0 };
     shared.adopt(!options.grace.is_zero())?;
     let abandoned = if shared.backend.is_local() { before.saturating_sub(size()?) } else { 0 };
+    // Only now, since an upgrade needs room.
+    shared.catalog.prepare_writing()?;
+    shared.catalog.place.close_format1()?;
     shared.catalog.read(|view| shared.check_segments(view).map(drop))?;
 
     let (mut total, mut limit, mut retries) = (Collected::default(), MAX_COPIES, 0..MAX_RETRIES);
@@ -221,6 +225,7 @@ impl Round<'_> {
             None
         };
 
+        self.check_survivors(&view, &census, &retired, rewritten.as_ref(), &listed)?;
         let written =
             rewritten.iter().flat_map(|it| &it.segments).map(|(_, segment)| segment.len).sum();
         let was_cramped = rewritten.is_none() || stranded > 0;
@@ -237,6 +242,50 @@ impl Round<'_> {
             self.shared.catalog.commit(|base, next| self.commit(&plan, base, next))?;
         let condemned = condemned.ok_or_else(|| Fault::Contended(view.backend.to_string()))?;
         Ok(Done { kept, removed: blocks - kept, condemned, written, stranded, was_cramped })
+    }
+
+    /// Of a block that is stored twice, the copy that stays must be sound before the other goes.
+    fn check_survivors(
+        &self,
+        view: &View,
+        census: &Census,
+        retired: &[File],
+        rewritten: Option<&Rewritten>,
+        listed: &HashMap<File, (u64, bool)>,
+    ) -> Result<()> {
+        let (reader, shows, gone) =
+            (self.shared.reader(), view.shows()?, HashSet::<_>::from_iter(retired));
+        let indexes =
+            rewritten.map_or_else(|| view.indexes.clone(), |it| vec![view.open_index(it.index)]);
+        // What this round has copied, it has hashed.
+        let stays = |entry: &Entry<'_>| {
+            let file = entry.location.segment();
+            shows(entry) && census.0.contains_key(&file) && !gone.contains(&file)
+        };
+        for &file in retired.iter().filter(|&file| census.0[file].may_have_copies()) {
+            let Some(&(len, _)) = listed.get(&file) else { continue };
+            let (mut digests, listed) = (Vec::new(), Listed { file, len, time: 0 });
+            segment::scan(&*view.backend, listed, view.hash, |link, _, _| {
+                digests.extend(link.digest)
+            })?;
+            for batch in Vec::from_iter(digests.chunks(view.hash.digest_len())).chunks(64) {
+                let found = index::find(&indexes, batch, stays)?.into_iter();
+                let places: Vec<_> = found.map(|found| Some(found?.location)).collect();
+                for ((digest, place), block) in
+                    batch.iter().zip(&places).zip(reader.read(&places, block_of)?)
+                {
+                    if let Some(place) =
+                        place.filter(|_| !view.hash.verifies(digest, &block.unwrap_or_default()))
+                    {
+                        return Err(view.backend.damaged(
+                            place.segment(),
+                            "a block in it is sound only in another segment",
+                        ));
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     /// What the names reach, and the former targets that are still in grace.

@@ -175,13 +175,17 @@ impl Handle {
         if self.sessions.are_checked() {
             return Ok(());
         }
+        // An upgrade finds out more, so until then no look is final.
+        let is_old = self.read(|views| Ok(views[0].is_format1()))? && self.refresh()?.is_format1();
         if let Some((file, view)) = self.read(|views| self.shared.check_segments(&views[0]))? {
             if has_relied {
                 return Err(Fault::LostSegment(self.shared.backend.describe(&file.path())));
             }
             self.sessions.found(view);
         }
-        self.sessions.set_checked();
+        if !is_old {
+            self.sessions.set_checked();
+        }
         Ok(())
     }
 

@@ -67,29 +67,31 @@ pub(super) fn recover(place: Arc<dyn Place>, formats: &Formats) -> Result<Recove
         );
     }
     catalog.prepare_writing()?;
+    // What is under a claim is its writer's to publish, or the next one's to adopt. That takes a
+    // catalog which knows whether it was published already.
+    let (mut unclaimed, mut abandoned) = (backend.list()?, Vec::new());
+    for id in backend.claimed()? {
+        let stage =
+            catalog.stand_in.as_ref().map(|_| Stage::take_over(&backend, 0, id)).transpose()?;
+        let stage = stage.flatten().map(|(stage, _)| stage);
+        let claim = stage.as_ref().and_then(|stage| stage.claim());
+        unclaimed.retain(|it| {
+            it.file.id != id || claim.is_some_and(|claim| claim.settle(it.file).is_ok())
+        });
+        abandoned.extend(stage);
+    }
+    let unclaimed: HashSet<_> = unclaimed.into_iter().map(|listed| listed.file).collect();
+
     let start = catalog.refresh()?;
     let mut salvaged = View::clone(&start);
     salvaged.salvage_tables()?;
-    let (known, condemned) = (salvaged.segments()?, salvaged.condemned()?);
-
-    // What a live writer has claimed is its own to publish.
-    let (mut listed, mut busy, mut abandoned) = (backend.list()?, HashSet::new(), Vec::new());
-    for id in backend.claimed()? {
-        match Stage::take_over(&backend, 0, id)? {
-            Some((stage, _)) => abandoned.push(stage),
-            None => _ = busy.insert(id),
-        }
-    }
-    let is_ours = |file: &File| {
-        known.contains_key(file) || !busy.contains(&file.id) && !condemned.contains_key(file)
-    };
-    listed.retain(|it| it.file.kind.is_segment() && is_ours(&it.file));
+    let (known, condemned, mut listed) =
+        (salvaged.segments()?, salvaged.condemned()?, backend.list()?);
+    let is_stray = |file: &File| unclaimed.contains(file) && !condemned.contains_key(file);
+    listed.retain(|it| {
+        it.file.kind.is_segment() && (known.contains_key(&it.file) || is_stray(&it.file))
+    });
     listed.sort_by_key(|it| (!known.contains_key(&it.file), it.time, it.file));
-    for (stage, claim) in abandoned.iter().filter_map(|stage| Some((stage, stage.claim()?))) {
-        listed.retain(|it| {
-            it.file.id != stage.id || known.contains_key(&it.file) || claim.settle(it.file).is_ok()
-        });
-    }
 
     let mut found = Found::scan(&start, formats, &listed, &known)?;
     found.keep_sound_entries(&start)?;
@@ -98,6 +100,7 @@ pub(super) fn recover(place: Arc<dyn Place>, formats: &Formats) -> Result<Recove
     let (index, file) = found.places.write(&stage, |_| 0)?;
     stage.finish(vec![file])?;
 
+    catalog.place.close_format1()?;
     let (names, _) = catalog.commit(|base, next| {
         next.take_in([&stage])?;
         let index = Listing { seen: next.head.clock, ..index };

@@ -215,7 +215,9 @@ impl Shared {
     pub(super) fn sweep(&self) -> Result<u64> {
         // A session that brings a file back holds its pin until it has, so the pins are read first.
         let oldest = self.backend.oldest_pin(self.catalog.refresh()?.head.epoch)?;
-        let condemned = self.catalog.read(View::condemned)?;
+        // A commit that is under way may yet be taken back.
+        let condemned =
+            self.backend.take_turn().and_then(|_turn| self.catalog.read(View::condemned))?;
         let listed = if condemned.is_empty() { Vec::new() } else { self.backend.list()? };
         let listed = listed.into_iter().filter(|listed| condemned.contains_key(&listed.file));
         let (free, pinned): (Vec<_>, Vec<_>) =

@@ -63,6 +63,21 @@ fn a_bucket_of_format_1_opens_whole_and_upgrades_in_place() {
 }
 
 #[test]
+fn an_upgrade_notices_a_segment_that_a_bucket_has_lost() {
+    let site = Mock::fixture("bucket-1");
+    site.delete(&site.files(".car")[0]);
+    site.store().set_compression(None).unwrap();
+    assert_eq!(site.store().suspects().unwrap().len(), 260);
+}
+
+#[test]
+fn a_recovery_shuts_older_programs_out_of_a_damaged_catalog() {
+    let site = Folder::fixture("directory-1");
+    site.alter("catalog/data.mdb", |catalog| catalog.truncate(8192));
+    assert!(!site.recover().unwrap().names.is_empty() && site.files("data.mdb").is_empty());
+}
+
+#[test]
 fn an_upgrade_that_has_only_raised_the_version_is_taken_up_again() {
     let site = Folder::fixture("directory-1");
     let before = names(&site.store());

@@ -17,6 +17,7 @@ on_every_backend!(
     gc_keeps_the_marks_of_what_it_keeps_and_their_stamps,
     gc_leaves_exactly_what_the_names_reach,
     gc_deletes_nothing_if_a_node_is_damaged,
+    gc_never_keeps_the_damaged_one_of_two_copies,
     a_segment_that_the_catalog_does_not_know_gets_its_grace_period,
 );
 
@@ -127,6 +128,20 @@ fn gc_deletes_nothing_if_a_node_is_damaged<S: Site>() {
     let before = site.contents();
     assert!(matches!(site.store().gc(&Gc::now()), Err(Error::Damaged(cid)) if cid == root));
     assert!(site.contents() == before);
+}
+
+fn gc_never_keeps_the_damaged_one_of_two_copies<S: Site>() {
+    for harmed in 0..2 {
+        let (site, twice) = (S::default(), block("stored twice"));
+        let writers = [site.store(), site.store()];
+        writers.iter().for_each(|store| store.put(std::slice::from_ref(&twice)).unwrap());
+        writers.iter().for_each(|store| store.end().unwrap());
+        writers[0].bind(&[swap("main", None, Some(*twice.cid()))]).unwrap();
+        site.alter(&site.files(".car")[harmed], |bytes| *bytes.last_mut().unwrap() ^= 1);
+        _ = site.store().gc(&Gc::now());
+        site.recover().unwrap();
+        assert!(verify(&site.store()).is_ok());
+    }
 }
 
 fn a_segment_that_the_catalog_does_not_know_gets_its_grace_period<S: Site>() {

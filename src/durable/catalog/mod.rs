@@ -37,10 +37,14 @@ pub(super) trait Place: Backend {
 
     /// Shuts older programs out of that catalog for good, and has `install` write the first head.
     fn upgrade(&self, install: &mut dyn FnMut(Head) -> Result<()>) -> Result<()>;
+
+    /// Leaves nothing of that catalog that could pass for the current one, as after an upgrade that
+    /// was cut short, or before a recovery.
+    fn close_format1(&self) -> Result<()>;
 }
 
 pub(super) struct Catalog {
-    place: Arc<dyn Place>,
+    pub(super) place: Arc<dyn Place>,
     pub(super) backend: Arc<dyn Backend>,
     pub(super) formats: Formats,
     /// During a recovery, what is taken for a head that cannot be read.
@@ -135,7 +139,10 @@ impl Catalog {
             |is_same: &dyn Fn(&Origin) -> bool| known.filter(|k| k.is_open() && is_same(&k.origin));
         let mut absence = Fault::NoStore(self.backend.to_string());
         if version.is_none() {
-            if let Some(token) = self.place.format1_token()? {
+            // With a spare, it has been upgraded.
+            if let Some(token) = self.place.format1_token()?
+                && self.backend.read_copy(HeadCopy::Spare)?.is_none()
+            {
                 if let Some(view) =
                     unchanged(&|it| matches!(it, Origin::Format1(old) if *old == token))
                 {
@@ -205,6 +212,9 @@ impl Catalog {
     fn install(&self, head: Head) -> Result<()> {
         let base = self.open(head, Origin::Head(None), None)?;
         let mut next = Edit::new(&base);
+        if !self.backend.is_local() {
+            next.expect_indexed_lengths()?;
+        }
         let bytes = next.seal()?;
         self.swap(&base, next, &bytes).map(drop)
     }

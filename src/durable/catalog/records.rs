@@ -7,6 +7,7 @@ use super::view::View;
 use crate::durable::backend::File;
 use crate::durable::encoding::{Field, fields, parse_name};
 use crate::durable::fault::Result;
+use crate::durable::index::{self, Entry};
 use crate::durable::segment::Segment;
 use crate::format::{Link, Name, Selection};
 use crate::host::unix_time;
@@ -121,9 +122,16 @@ impl View {
             if current == old && old != new {
                 self.apply(&Moved { time, name: name.clone(), old, new });
             }
-            if let Some(root) = new.filter(|_| current == old) {
-                self.add_mark(&root, name, &all)?;
-            }
+        }
+        // In the order of their keys, many marks touch each page once.
+        let done_at = (0..swaps.len()).filter(|&at| results[at] == Swapped::Done);
+        let root = |at: usize| {
+            Some((swaps[at].new.as_ref()?.hash().digest().first_chunk::<8>().copied(), at))
+        };
+        let mut roots: Vec<_> = done_at.filter_map(root).collect();
+        roots.sort_unstable();
+        for Swap { name, new, .. } in roots.into_iter().map(|(_, at)| &swaps[at]) {
+            new.iter().try_for_each(|root| self.add_mark(root, name, &all))?;
         }
         if !self.head.unbound.is_empty() {
             self.head.claim_unbound(&done(swaps, &results));
@@ -137,6 +145,29 @@ impl View {
 
     pub(crate) fn segment(&self, file: File) -> Result<Option<Segment>> {
         self.get(&file_key(SEGMENT, file))
+    }
+
+    /// Records each plain segment as at least as long as the indexes take it to be. A bucket of
+    /// format 1 has only its listing to go by, in which a loss would not show.
+    pub(super) fn expect_indexed_lengths(&mut self) -> Result<()> {
+        let mut ends = HashMap::new();
+        let scanned = index::scan(
+            &self.indexes,
+            |_| true,
+            |entries| {
+                for Entry { location, .. } in entries {
+                    let end = ends.entry(location.segment()).or_insert(0);
+                    *end = location.range().end.max(*end);
+                }
+                Ok(())
+            },
+        );
+        scanned.or_else(|fault| if fault.is_damage() { Ok(()) } else { Err(fault) })?;
+        for (file, end) in ends {
+            let known = self.segment(file)?.unwrap_or_default();
+            self.put(file_key(SEGMENT, file), &Segment::plain(known.time, known.len.max(end)));
+        }
+        Ok(())
     }
 
     /// The files that are to be deleted, each with the first epoch that does without it.

@@ -34,6 +34,23 @@ impl Directory {
         self.old_folder().join("data.mdb")
     }
 
+    /// An older program opens the catalog under this lock, and then holds one on LMDB's own file.
+    fn exclude_older(&self) -> Result<Lock> {
+        let alone = Lock::wait(&self.old_folder(), false)?;
+        let in_use = |file| fcntl_lock(file, FlockOperation::NonBlockingLockExclusive).is_err();
+        match optional(open_unless_link(&self.old_folder().join("lock.mdb"), true))?
+            .is_some_and(in_use)
+        {
+            true => Err(Fault::OlderInUse(self.to_string())),
+            false => Ok(alone),
+        }
+    }
+
+    fn patch(&self, at: u64, byte: u8) -> Result<()> {
+        let (path, file) = (self.old_catalog(), open_unless_link(&self.old_catalog(), true)?);
+        file.write_all_at(&[byte], at).and_then(|()| file.sync_data()).at("write", &path)
+    }
+
     /// The old catalog as a head, and where its record `F` lies. The caller keeps writers away.
     fn read_old(&self) -> Result<Option<(Head, u64)>> {
         let (path, bytes) = (self.old_catalog(), fs::read(self.old_catalog()));
@@ -59,7 +76,7 @@ impl Directory {
         let cid = |input: &mut &[u8]| Link::take(input).ok()?.to_cid();
         let number =
             |input: &mut &[u8]| input.try_get_u64().ok().filter(|&number| number < 1 << 62);
-        for &(whole_key, mut value) in records {
+        let mut take = |(whole_key, mut value): Pair<'_>| {
             let (kind, mut key) = whole_key.split_first()?;
             let mut keep = |value: Vec<u8>| recent.push((whole_key.to_vec(), Some(value)));
             match kind {
@@ -105,7 +122,11 @@ impl Directory {
                 }
                 _ => return None,
             }
-        }
+            Some(())
+        };
+        // Format 1 could be read without an entry of the log, a mark or a list of orphans.
+        let is_spare = |key: &[u8]| key.first().is_some_and(|kind| b"lmo".contains(kind));
+        records.iter().all(|&record| take(record).is_some() || is_spare(record.0)).then_some(())?;
         head.recent = recent.into_iter().collect();
         records.iter().any(|(key, _)| *key == b"S").then_some(head)
     }
@@ -155,24 +176,31 @@ impl Place for Directory {
     }
 
     fn upgrade(&self, install: &mut dyn FnMut(Head) -> Result<()>) -> Result<()> {
-        // An older program opens the catalog under this lock, and then holds one on LMDB's own file.
-        let (_alone, path) = (Lock::wait(&self.old_folder(), false)?, self.old_catalog());
-        let in_use =
-            |file: &fs::File| fcntl_lock(file, FlockOperation::NonBlockingLockExclusive).is_err();
-        if optional(open_unless_link(&self.old_folder().join("lock.mdb"), true))?
-            .is_some_and(|it| in_use(&it))
-        {
-            return Err(Fault::OlderInUse(self.to_string()));
-        }
+        let _alone = self.exclude_older()?;
         let Some((head, format)) = self.read_old()? else { return Ok(()) };
-        let file = open_unless_link(&path, true)?;
-        let patch = |at, byte| {
-            file.write_all_at(&[byte], format + at)
-                .and_then(|()| file.sync_data())
-                .at("write", &path)
-        };
-        patch(3, VERSION)?;
-        install(head)?;
-        patch(4, SUPERSEDED)
+        self.patch(format + 3, VERSION)?;
+        if let Err(fault) = install(head) {
+            // On a full disk, the older program can still make room.
+            if self.read_head()?.is_none() {
+                self.patch(format + 3, 1)?;
+            }
+            return Err(fault);
+        }
+        self.patch(format + 4, SUPERSEDED)
+    }
+
+    fn close_format1(&self) -> Result<()> {
+        if self.format1_token()?.is_none() || matches!(self.read_old(), Ok(None)) {
+            return Ok(());
+        }
+        let (_alone, path) = (self.exclude_older()?, self.old_catalog());
+        match self.read_old() {
+            Err(fault) if fault.is_damage() => {
+                fs::rename(&path, path.with_extension("damaged")).at("move", &path)
+            }
+            old => old?.map_or(Ok(()), |(_, at)| {
+                self.patch(at + 3, VERSION).and_then(|()| self.patch(at + 4, SUPERSEDED))
+            }),
+        }
     }
 }

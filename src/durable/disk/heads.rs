@@ -102,8 +102,9 @@ fn create(dir: &Directory, path: &Path, bytes: &[u8]) -> Result<()> {
     if let (Ok(old), Ok(own)) = (dir.root.join("catalog").metadata(), file.metadata()) {
         _ = file.set_permissions(PermissionsExt::from_mode(own.mode() & old.mode() & 0o666));
     }
-    file.write_all(&[bytes, &[0; 2 * SLACK]].concat())
-        .and_then(|()| file.sync_data())
-        .at("write", &draft)?;
+    file.write_all(bytes).at("write", &draft)?;
+    // The next commit tries again.
+    _ = file.write_all(&[0; 2 * SLACK]);
+    file.sync_data().at("write", &draft)?;
     fs::rename(&draft, path).at("create", path)
 }

@@ -167,6 +167,11 @@ impl Place for Bucket {
         }
     }
 
+    fn close_format1(&self) -> Result<()> {
+        let old = self.get(CATALOG)?.filter(|old| old.bytes != stub());
+        old.map_or(Ok(()), |old| insist(|| self.put_if(CATALOG, Some(&old), stub())).map(drop))
+    }
+
     fn upgrade(&self, install: &mut dyn FnMut(Head) -> Result<()>) -> Result<()> {
         // An older writer's next commit is refused, and it then reads the new version.
         let frozen = loop {

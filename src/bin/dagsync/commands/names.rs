@@ -111,6 +111,8 @@ impl Log {
     pub(crate) fn run(self, context: &Context) -> Outcome {
         let store = context.store.open()?;
         let mut left = self.max_count.map_or(usize::MAX, usize::from);
+        // One lease over all the pages keeps the indexes at hand.
+        let _lease = store.begin(store.hash()?.unwrap_or_default())?;
         let page_len = if context.ui.json { usize::MAX } else { Self::PAGE };
         let mut read = |target: Target| {
             let log =

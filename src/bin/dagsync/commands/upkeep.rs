@@ -128,7 +128,7 @@ fn verify(Context { store, ui }: &Context, recovered: &[Name]) -> Outcome {
         let bad = ui::count((damaged.len() + missing.len()) as u64, "bad block");
         ui.notice(match affected.is_empty() {
             true => format!("error: found {bad} that no name reaches; `dagsync gc` removes such blocks"),
-            false => format!("error: found {bad}; `dagsync pull REMOTE --repair` mends the store from a good copy"),
+            false => format!("error: found {bad}; `dagsync pull REMOTE --repair` mends the store from a good copy, and `dagsync verify --reindex` finds a segment that has been put back"),
         });
     }
     Ok(Exit::Failed)
