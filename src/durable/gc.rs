@@ -111,7 +111,9 @@ pub(super) fn collect(shared: &Arc<Shared>, options: &Gc) -> Result<Collected, E
         };
         match outcome {
             Ok(done) => {
+                // An open file would keep its space.
                 drop(start);
+                shared.reader().clear();
                 total.deferred_bytes = shared.sweep()?;
                 let freed = done.condemned.saturating_sub(total.deferred_bytes);
                 (deleted, written, limit) = (deleted + freed, written + done.written, MAX_COPIES);
