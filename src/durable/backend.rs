@@ -74,7 +74,7 @@ pub(super) trait Backend: fmt::Display + Send + Sync {
     }
 
     /// Takes over the claim on `id`, with its note, if its writer is gone.
-    fn take_over(&self, _id: FileId) -> Result<Option<(Box<dyn Claim>, Option<String>)>> {
+    fn take_over(&self, _id: FileId) -> Result<Option<Abandoned>> {
         Ok(None)
     }
 
@@ -105,6 +105,9 @@ impl dyn Backend {
 
 /// A lock, which lasts until it is dropped.
 pub(super) type Guard = Box<dyn Any + Send + Sync>;
+
+/// The claim of a writer that is gone, with its note.
+pub(super) type Abandoned = (Box<dyn Claim>, Option<String>);
 
 /// Dropping it leaves the files to whoever takes it over.
 pub(super) trait Claim: Send + Sync {
@@ -138,6 +141,9 @@ pub(super) trait Sink: Send {
     /// Starts to make the content durable.
     fn finish(self: Box<Self>) -> Pending<()>;
 }
+
+/// A file that is written, and waits to be made durable with the others of its id.
+pub(super) type Written = (Kind, Box<dyn Sink>);
 
 /// The answer to something that has been started.
 #[must_use]

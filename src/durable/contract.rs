@@ -194,7 +194,8 @@ impl Store for Handle {
                     next.head.discards = true;
                 }
             }
-            Ok(next.head.add_finding())
+            next.head.add_finding();
+            Ok(())
         })?;
         self.sessions.found(view);
         Ok(())

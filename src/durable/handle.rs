@@ -153,7 +153,10 @@ impl Handle {
     ) -> Result<Vec<Multihash>> {
         let mut keys = Vec::new();
         let wrap = |entry: &Entry<'_>| self.shared.hash.wrap(entry.digest);
-        index::scan(indexes, accept, |entries| Ok(keys.extend(entries.iter().map(wrap))))?;
+        index::scan(indexes, accept, |entries| {
+            keys.extend(entries.iter().map(wrap));
+            Ok(())
+        })?;
         Ok(keys)
     }
 

@@ -46,7 +46,15 @@ pub(super) fn audit(catalog: &Catalog) -> Result<Vec<String>> {
     }
     drop(turn);
     let damaged: Vec<_> = damaged.iter().map(|path| backend.describe(path)).collect();
-    match damaged.first().map(|first| (first, catalog.commit(|_, next| Ok(next.compact = true)))) {
+    match damaged.first().map(|first| {
+        (
+            first,
+            catalog.commit(|_, next| {
+                next.compact = true;
+                Ok(())
+            }),
+        )
+    }) {
         Some((first, Err(Fault::ReadOnly(_) | Fault::Denied { .. }))) => Err(Fault::Damaged(
             first.clone(),
             Malformed("its other copy is sound, but the store is read-only"),

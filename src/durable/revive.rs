@@ -58,7 +58,10 @@ pub(super) fn revive(
         for ((block, cid), _) in blocks.filter(|(_, node)| node.is_some()) {
             let block =
                 block.filter(|block| hash.verifies(cid.hash().digest(), block)).ok_or_else(gone)?;
-            let mut push = |child: Link<'_>| Ok(stack.extend(child.to_cid()));
+            let mut push = |child: Link<'_>| {
+                stack.extend(child.to_cid());
+                Ok(())
+            };
             formats.children(hash, Link::from(cid), &block, &mut push).map_err(|_| gone())?;
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::backend::{Backend, Claim, File, FileId, Kind, Pending, Sink};
+use super::backend::{Backend, Claim, File, FileId, Kind, Pending, Sink, Written};
 use super::fault::Result;
 use crate::host::lock;
 
@@ -66,7 +66,7 @@ impl Stage {
 
     /// Makes the files durable. All are on their way before any is waited for, so that one round
     /// trip, or one commit of a journal, serves them all.
-    pub(super) fn finish(&self, mut sinks: Vec<(Kind, Box<dyn Sink>)>) -> Result<()> {
+    pub(super) fn finish(&self, mut sinks: Vec<Written>) -> Result<()> {
         sinks.iter_mut().try_for_each(|(_, sink)| sink.flush())?;
         if !self.backend.is_local() {
             lock(&self.files).extend(sinks.iter().map(|&(kind, _)| self.id.file(kind)));

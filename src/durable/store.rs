@@ -122,7 +122,13 @@ impl<P: Clone + Send + Sync + 'static> Durable for DurableStore<P> {
     fn set_compression(&self, level: Option<u8>) -> StoreResult<()> {
         let level = level.map_or(0, u64::from);
         self.apart(|shared| {
-            shared.catalog.commit(|_, next| Ok(next.head.level = level)).map(drop)
+            shared
+                .catalog
+                .commit(|_, next| {
+                    next.head.level = level;
+                    Ok(())
+                })
+                .map(drop)
         })?;
         Ok(())
     }

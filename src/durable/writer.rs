@@ -18,6 +18,8 @@ use super::shared::Shared;
 use super::stage::{Fate, Stage};
 use crate::format::{Block, Link, Multihash, Name};
 
+type Publishing = JoinHandle<Result<Arc<View>>>;
+
 pub(super) struct Writer {
     shared: Arc<Shared>,
     sessions: Arc<Sessions>,
@@ -26,7 +28,7 @@ pub(super) struct Writer {
     draft: Option<(Draft, Instant)>,
     receipts: Vec<Receipt>,
     /// A full draft, which a thread publishes while the next one fills.
-    sealing: Option<(Arc<Places>, JoinHandle<Result<Arc<View>>>)>,
+    sealing: Option<(Arc<Places>, Publishing)>,
     /// The clock before the first draft of this transfer filled up, if one has.
     overflowed_at: Option<u64>,
     /// A failed write loses puts that were answered, so it fails all who might rely on them.

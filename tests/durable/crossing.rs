@@ -112,7 +112,10 @@ fn a_snapshot_that_reuses_deleted_data_meets_a_gc_at_each_step<S: Site>() {
 
 fn gc_takes_in_a_name_that_is_bound_to_its_garbage_while_it_marks<S: Site>() {
     thread_local!(static MEANWHILE: Cell<Option<Box<dyn FnOnce()>>> = const { Cell::new(None) });
-    const TRIPWIRE: LinksFn = |_, _| Ok(MEANWHILE.take().into_iter().for_each(|event| event()));
+    const TRIPWIRE: LinksFn = |_, _| {
+        MEANWHILE.take().into_iter().for_each(|event| event());
+        Ok(())
+    };
     let (site, (origin, _), codec) = (S::default(), tree(4, 0), Codec::new(0x30_0002, TRIPWIRE));
     let (store, tripwire) =
         (site.store(), dagsync::Block::new(HashFn::SHA2_256, codec, "tripwire"));

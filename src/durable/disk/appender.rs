@@ -13,6 +13,9 @@ use super::paths::At;
 use crate::durable::backend::{Pending, Sink};
 use crate::durable::fault::Result;
 
+/// A thread that writes, and its queue.
+type Behind = (SyncSender<Vec<Bytes>>, JoinHandle<io::Result<()>>);
+
 pub(super) struct Appender {
     file: Arc<File>,
     path: PathBuf,
@@ -20,7 +23,7 @@ pub(super) struct Appender {
     /// Whether it is a segment. Other files are about to be read, and so stay in the page cache.
     is_bulk: bool,
     /// Absent until there is enough to write that a thread pays.
-    behind: Option<(SyncSender<Vec<Bytes>>, JoinHandle<io::Result<()>>)>,
+    behind: Option<Behind>,
 }
 
 impl Appender {

@@ -14,7 +14,8 @@ use super::heads;
 use super::locks::{Lock, Marker, Pins};
 use super::paths::{self, At, Directory, entries, optional};
 use crate::durable::backend::{
-    Backend, Claim, File, FileId, Guard, HeadCopy, Listed, Pending, Piece, Sink, Source, Version,
+    Abandoned, Backend, Claim, File, FileId, Guard, HeadCopy, Listed, Pending, Piece, Sink, Source,
+    Version,
 };
 use crate::durable::fault::{Fault, Result};
 
@@ -109,7 +110,7 @@ impl Backend for Directory {
         Marker::list(self)
     }
 
-    fn take_over(&self, id: FileId) -> Result<Option<(Box<dyn Claim>, Option<String>)>> {
+    fn take_over(&self, id: FileId) -> Result<Option<Abandoned>> {
         Ok(Marker::take_over(self, id)?.map(|(marker, note)| (Box::new(marker) as _, note)))
     }
 

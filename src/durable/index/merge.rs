@@ -9,7 +9,7 @@ use bytes::Bytes;
 
 use super::Index;
 use super::layout::{Entry, Layout, Listing, prefix};
-use crate::durable::backend::{Kind, Pending, Sink};
+use crate::durable::backend::{Kind, Pending, Sink, Written};
 use crate::durable::encoding::page_checksum;
 use crate::durable::fault::Result;
 use crate::durable::stage::Stage;
@@ -151,7 +151,7 @@ impl IndexWriter {
     }
 
     /// Returns its listing, and the file for its stage to finish.
-    pub(crate) fn end(mut self) -> Result<(Listing, (Kind, Box<dyn Sink>))> {
+    pub(crate) fn end(mut self) -> Result<(Listing, Written)> {
         if self.page < self.buffer.len() {
             self.end_page()?;
         }

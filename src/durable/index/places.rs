@@ -2,7 +2,7 @@
 
 use super::layout::{Entry, Listing, Location, prefix};
 use super::merge::IndexWriter;
-use crate::durable::backend::{Kind, Sink};
+use crate::durable::backend::Written;
 use crate::durable::fault::Result;
 use crate::durable::stage::Stage;
 use crate::format::Digests;
@@ -45,7 +45,7 @@ impl Places {
         &self,
         stage: &Stage,
         stamp: impl Fn(usize) -> u64,
-    ) -> Result<(Listing, (Kind, Box<dyn Sink>))> {
+    ) -> Result<(Listing, Written)> {
         let digest = |number| self.digests.get(number);
         let mut order: Vec<_> = (0..self.len() as u32).map(|n| (prefix(digest(n)), n)).collect();
         order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| digest(a.1).cmp(digest(b.1))));

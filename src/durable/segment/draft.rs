@@ -10,7 +10,7 @@ use bytes::{Buf, Bytes};
 
 use super::Segment;
 use super::frame::{self, FRAME};
-use crate::durable::backend::{File, Kind, Sink};
+use crate::durable::backend::{File, Kind, Sink, Written};
 use crate::durable::fault::{Fault, Result};
 use crate::durable::index::{Listing, Location, Places};
 use crate::durable::stage::Stage;
@@ -28,7 +28,7 @@ pub(crate) struct Draft {
     size: u64,
     /// Raw blocks and the others fill frames apart, so that a walk of the links decodes few.
     batches: [Batch; 2],
-    flights: VecDeque<(Vec<u32>, Receiver<(Vec<Bytes>, Option<Bytes>)>)>,
+    flights: VecDeque<(Vec<u32>, Receiver<Tried>)>,
     /// The plain segment and the compressed one.
     parts: [Option<Part>; 2],
     stage: Arc<Stage>,
@@ -41,6 +41,9 @@ struct Batch {
     members: Vec<u32>,
 }
 
+/// The sections of a batch, and their frame if compressing was tried.
+type Tried = (Vec<Bytes>, Option<Bytes>);
+
 struct Part {
     sink: Box<dyn Sink>,
     unwritten: Vec<Bytes>,
@@ -50,7 +53,7 @@ struct Part {
 /// Segments whose bytes are all with their sinks.
 pub(crate) struct Sealed {
     pub(crate) segments: Vec<(File, Segment)>,
-    pub(crate) sinks: Vec<(Kind, Box<dyn Sink>)>,
+    pub(crate) sinks: Vec<Written>,
     pub(crate) places: Arc<Places>,
     pub(crate) stage: Arc<Stage>,
 }
@@ -181,11 +184,7 @@ impl Draft {
     }
 
     /// Appends a batch to a segment: as its frame, if it has one that saves enough.
-    fn land(
-        &mut self,
-        members: &[u32],
-        (pieces, frame): (Vec<Bytes>, Option<Bytes>),
-    ) -> Result<()> {
+    fn land(&mut self, members: &[u32], (pieces, frame): Tried) -> Result<()> {
         let size: usize = pieces.iter().map(Bytes::len).sum();
         let least = (size / 16).max(if self.parts[1].is_none() { Self::MIN_SAVING } else { 0 });
         let frame = frame.filter(|frame| frame.len() + least <= size);
