@@ -222,6 +222,12 @@ pub enum Unsupported {
     /// A dry run fetches no block, so it cannot tell what would be made of this name's target.
     #[error("a dry run cannot tell where \"{0}\" would move")]
     DryRun(Name),
+    /// The store does not record holes.
+    #[error("the store cannot record holes, so a name in it must have its whole closure")]
+    Holes,
+    /// The peer wants this name, and does not know what to make of its holes.
+    #[error("\"{0}\" is thin or partial, which needs the capability `holes` on both sides")]
+    Holed(Name),
     /// A CAR file has a version other than 1 or 2.
     #[error("CAR version {0} is not supported")]
     CarVersion(u64),
@@ -234,6 +240,9 @@ pub enum NotFound {
     /// No such block.
     #[error("{0} was not found")]
     Ref(Cid),
+    /// The tree of this revision was given up, or never fetched.
+    #[error("the revision {0} is thin: its tree was given up, or never fetched")]
+    Thin(Cid),
     /// No such name.
     #[error("the name \"{0}\" was not found")]
     Name(Name),
@@ -265,6 +274,9 @@ pub enum Denied {
         "\"{0}\" cannot be fetched as \"{1}\": both or neither must end in *, and each name must fit in 255 bytes"
     )]
     Renaming(String, String),
+    /// An export would lack some of what this name reaches.
+    #[error("\"{0}\" is thin or partial")]
+    Holed(String),
     /// The options ask for two things under one name.
     #[error("the name \"{0}\" is asked for twice")]
     Ambiguous(Name),

@@ -115,14 +115,16 @@ pub use durable::disk;
 pub use durable::s3;
 pub use error::{Error, StoreError};
 pub use format::{
-    Block, Codec, Formats, HashFn, InvalidName, InvalidPath, Multihash, Name, Path, Pattern,
+    Block, Codec, Formats, HashFn, Holes, InvalidName, InvalidPath, Multihash, Name, Path, Pattern,
     Revision, Selection, Target,
 };
 pub use machine::{
     Compression, Config, Demand, Dial, Job, Keepalive, Limits, Machine, Progress, Spawn, Stage,
 };
 pub use session::{Fetch, Filter, Mirror, Policy, Pull, Push, Report, Session};
-pub use store::{AsyncStore, MemoryStore, Reply, Request, Store, StoreResult, Swap, Swapped};
+pub use store::{
+    AsyncStore, MemoryStore, Rebind, Reply, Request, Store, StoreResult, Swap, Swapped,
+};
 pub use wire::{Capabilities, Capability, Code, Output};
 
 #[cfg(all(doctest, feature = "testing", feature = "tokio"))]

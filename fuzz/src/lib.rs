@@ -2,11 +2,10 @@
 
 #![allow(dead_code)]
 
-#[path = "../../tests/common"]
-mod common {
-    pub mod dags;
-    pub mod naive;
-}
+#[path = "../../tests/common/mod.rs"]
+mod common;
+#[path = "../../tests/simulation/holes.rs"]
+pub mod holes;
 #[path = "../../tests/simulation/sim/mod.rs"]
 pub mod sim;
 

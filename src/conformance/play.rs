@@ -93,6 +93,11 @@ impl VectorStore {
         let inner = MemoryStore::with_hash(hash);
         named.into_iter().for_each(|block| _ = inner.add(Codec::RAW, block));
         names.iter().for_each(|(name, target)| inner.set(name, *target));
+        if let Some(keep) = options.keep {
+            let truncate =
+                job::truncate(Selection::all(), job::Keep::Last(keep), Config::default());
+            blocking::local(truncate, &inner).map_err(|error| invalid(&error.to_string()))?;
+        }
         let keys: Vec<_> =
             orphans.into_iter().map(|block| *inner.add(Codec::RAW, block).hash()).collect();
         if !options.cut_push.is_empty() {
@@ -152,6 +157,14 @@ impl Store for VectorStore {
             race.drain(..).for_each(|(name, target)| self.inner.set(&name, target));
         }
         self.inner.bind(swaps)
+    }
+
+    fn holed(&self) -> StoreResult<Option<Vec<(Name, Cid, crate::Holes)>>> {
+        self.inner.holed()
+    }
+
+    fn rebind(&self, rebinds: &[crate::Rebind]) -> StoreResult<Vec<Swapped>> {
+        self.inner.rebind(rebinds)
     }
 
     fn hash(&self) -> StoreResult<Option<HashFn>> {

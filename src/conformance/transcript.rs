@@ -121,13 +121,17 @@ impl Detail {
             Message::Hello(Hello { hash, caps, op }) => {
                 json!({ "v": 1, "hash": hash, "caps": caps, "op": op.map(|op| op.as_str()) })
             }
-            Message::Refs(Refs { refs, force, mirror, repair }) => json!({
+            Message::Refs(Refs { refs, force, mirror, repair, holes, partial }) => json!({
+                "holes": (!holes.is_empty()).then(|| by_name(holes, record)),
+                "partial": partial.then_some(true),
                 "refs": bindings(refs),
                 "force": optional(texts(force)),
                 "mirror": optional(texts(mirror)),
                 "repair": repair.then_some(true),
             }),
-            Message::Want(Want { roots, names, mirror, force }) => json!({
+            Message::Want(Want { roots, names, mirror, force, holes, depth }) => json!({
+                "holes": holes.then_some(true),
+                "depth": depth,
                 "roots": roots.iter().map(wanted).collect::<Value>(),
                 "names": bindings(names),
                 "mode": if *mirror { "mirror" } else { "add" },
@@ -147,6 +151,7 @@ impl Detail {
             Message::Batches => json!({ "sections": [], "batches": [] }),
             Message::Again { sections } => json!({ "sections": sections }),
             Message::Missing(refs) => json!({ "refs": texts(refs) }),
+            Message::Holes(names) => json!({ "names": by_name(names, |refs| texts(refs).into()) }),
             Message::Done => json!({}),
             Message::RefStatus { name, status, old, reason } => json!({
                 "name": name.as_str(),
@@ -193,4 +198,19 @@ fn texts(items: &[impl ToString]) -> Value {
 
 fn optional(list: Value) -> Option<Value> {
     Some(list).filter(|list| *list != json!([]))
+}
+
+fn by_name<T>(map: &BTreeMap<Name, T>, show: impl Fn(&T) -> Value) -> Value {
+    map.iter().map(|(name, value)| (name.to_string(), show(value))).collect()
+}
+
+fn record(holes: &crate::Holes) -> Value {
+    let set = holes.missing.map(|set| set.to_string());
+    let (thin, kept) = (optional(texts(&holes.thin)), optional(texts(&holes.kept)));
+    let mut record = json!({ "thin": thin, "kept": kept, "count": set.as_ref().map(|_| holes.count), "missing": set });
+    record
+        .as_object_mut()
+        .into_iter()
+        .for_each(|fields| fields.retain(|_, value| !value.is_null()));
+    record
 }

@@ -147,6 +147,9 @@ pub struct Options {
     /// Whether a client asks for a repair.
     #[serde(skip_serializing_if = "is_default")]
     pub repair: bool,
+    /// How many trees each name keeps at the start, unless that is all.
+    #[serde(skip_serializing_if = "is_default")]
+    pub keep: Option<u64>,
     /// The names of a cut push that delivered a server's orphans. If empty, no push did.
     #[serde(skip_serializing_if = "is_default")]
     pub cut_push: Vec<String>,

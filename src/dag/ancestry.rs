@@ -79,11 +79,20 @@ impl Ancestry {
     }
 
     /// Its `prev` and then what it merged, as far as they may be revisions.
-    pub(super) fn parents(&self, node: Node) -> impl Iterator<Item = Node> {
+    pub(crate) fn parents(&self, node: Node) -> impl Iterator<Item = Node> {
         self.prev(node).into_iter().chain(self.merged.get(&node).into_iter().flatten().copied())
     }
 
-    fn is_unread(&self, node: Node) -> bool {
+    /// Whether `node` has been read, and is no revision.
+    pub(super) fn is_data(&self, node: Node) -> bool {
+        self.loaded.contains(node) && !self.is_revision(node)
+    }
+
+    pub(super) fn forget_absences(&mut self) {
+        self.absent = NodeSet::default();
+    }
+
+    pub(super) fn is_unread(&self, node: Node) -> bool {
         !self.loaded.contains(node) && !self.absent.contains(node)
     }
 }

@@ -1,13 +1,13 @@
 //! Moving names: fast-forward, force, and compare-and-swap.
 
-use alloc::vec::Vec;
+use alloc::{boxed::Box, vec::Vec};
 
 use cid::Cid;
 
 use super::{Closure, Dag, Graph, Proof};
 use crate::error::{Error, StoreError};
-use crate::format::Name;
-use crate::store::{Swap, Swapped, request};
+use crate::format::{Holes, Name};
+use crate::store::{Rebind, Swap, Swapped, request};
 use crate::wire::Verdict;
 
 /// What happened to one name or, in a dry run, what would.
@@ -22,6 +22,8 @@ pub struct Change {
     pub new: Option<Cid>,
     /// The result.
     pub status: Status,
+    /// What the closure of `new` lacks at the sink, if this side has checked it and it is not whole.
+    pub holes: Option<Box<Holes>>,
 }
 
 /// The result of asking for a name to move.
@@ -46,6 +48,8 @@ pub enum Status {
     Denied,
     /// It stayed, because a block that the target reaches is lost or damaged, and no sound copy came.
     Incomplete,
+    /// It stayed, because the target has holes that the sink was not asked, or is not allowed, to take.
+    Holed,
     /// A mirror should have deleted it. Policy, a race, or another name's refusal kept it.
     Kept,
 }
@@ -84,13 +88,16 @@ impl Conflict {
 impl Status {
     /// Whether the name is as it was asked to be.
     pub fn is_ok(self) -> bool {
-        !matches!(self, Self::Conflict(_) | Self::Denied | Self::Incomplete | Self::Kept)
+        !matches!(
+            self,
+            Self::Conflict(_) | Self::Denied | Self::Incomplete | Self::Holed | Self::Kept
+        )
     }
 
     pub(crate) fn verdict(self) -> Verdict {
         match self {
             Self::Conflict(_) => Verdict::Conflict,
-            Self::Denied | Self::Kept => Verdict::Denied,
+            Self::Denied | Self::Holed | Self::Kept => Verdict::Denied,
             Self::Incomplete => Verdict::Incomplete,
             _ => Verdict::Ok,
         }
@@ -132,7 +139,7 @@ impl Update {
     }
 
     pub(crate) fn into_change(self, status: Status) -> Change {
-        Change { name: self.name, old: self.old, new: Some(self.new), status }
+        Change { name: self.name, old: self.old, new: Some(self.new), status, holes: None }
     }
 }
 
@@ -214,7 +221,10 @@ pub(crate) async fn bind(
     // Each loss is another writer's success, so only a broken store runs this out.
     const ATTEMPTS: usize = 10_000;
 
-    let mut changes = Vec::new();
+    let holes = |dag: &Dag, u: &Update| proof.holes(&u.name, dag.graph.find(&u.new)?);
+    let holed = Vec::from_iter(updates.extract_if(.., |u| holes(dag, u).is_some()));
+    let holed = holed.into_iter().filter_map(|u| Some((holes(dag, &u)?, u))).unzip();
+    let mut changes = rebind(dag, holed).await?;
     drop_unproven(dag, &mut updates, proof, &mut changes);
     for _ in 0..ATTEMPTS {
         let statuses = judge(dag, &updates).await?;
@@ -252,6 +262,41 @@ fn drop_unproven(dag: &Dag, updates: &mut Vec<Update>, proof: &Proof, changes: &
     changes.extend(updates.extract_if(.., unproven).map(|u| u.into_change(Status::Incomplete)));
 }
 
+/// Applies the allowed updates of names that are to have holes.
+///
+/// Those were worked out from what the name held, so one that loses a race cannot be tried again.
+async fn rebind(
+    dag: &mut Dag,
+    (holes, updates): (Vec<&[Holes; 2]>, Vec<Update>),
+) -> Result<Vec<Change>, Error> {
+    if updates.is_empty() {
+        return Ok(Vec::new());
+    }
+    let statuses = judge(dag, &updates).await?;
+    // The proof may rest on a mark above damage that has been met.
+    if !dag.untold.is_empty() {
+        return Ok(updates.into_iter().map(|u| u.into_change(Status::Incomplete)).collect());
+    }
+    let (mut changes, mut rebinds) = (Vec::new(), Vec::new());
+    for ((update, [old, new]), status) in updates.into_iter().zip(holes).zip(statuses) {
+        let swap = Swap { name: update.name.clone(), old: update.old, new: Some(update.new) };
+        rebinds.extend(status.is_ok().then(|| Rebind { swap, old: old.clone(), new: new.clone() }));
+        changes.push(Change { holes: Some(new.clone().into()), ..update.into_change(status) });
+    }
+    if !rebinds.is_empty() {
+        let results = dag.port.ask(request::Rebinds { rebinds }).await?;
+        for (change, result) in changes.iter_mut().filter(|it| it.status.is_ok()).zip(results) {
+            if let Swapped::Lost(current) = result {
+                let is_there = current == change.new && current != change.old;
+                let lost = Status::Conflict(Conflict::Unknown);
+                change.status = if is_there { Status::Unchanged } else { lost };
+                change.old = current;
+            }
+        }
+    }
+    Ok(changes)
+}
+
 /// The changes of both lists, in no order. The longer is not copied.
 pub(crate) fn join(a: Vec<Change>, b: Vec<Change>) -> Vec<Change> {
     let (mut longer, shorter) = if a.len() < b.len() { (b, a) } else { (a, b) };
@@ -276,6 +321,6 @@ async fn swap_all(dag: &Dag, swaps: Vec<Swap>) -> Result<Vec<Swapped>, Error> {
 
 impl Change {
     pub(crate) fn deletion(name: Name, old: Option<Cid>, status: Status) -> Self {
-        Self { name, old, new: None, status }
+        Self { name, old, new: None, status, holes: None }
     }
 }

@@ -3,12 +3,13 @@
 use alloc::vec::Vec;
 use core::{cmp::Reverse, mem};
 
+use cid::Cid;
 use hashbrown::{HashMap, HashSet};
 
 use super::expand::Expanded;
-use super::{Boundary, Dag, Effort, Node, NodeSet, Search};
+use super::{BlockSet, Boundary, Dag, Effort, Node, NodeSet, Search};
 use crate::error::Error;
-use crate::format::Selection;
+use crate::format::{Holes, Name, Selection};
 
 /// Walks level by level, and never looks at a node twice.
 #[derive(Default)]
@@ -32,13 +33,32 @@ struct Anchors {
     allowance: usize,
 }
 
-/// Nodes whose whole closure is stored. Only [`Closure::prove`] makes one, and no name moves
-/// without it.
-pub(crate) struct Proof(NodeSet);
+/// What names may point at. Only [`Closure::prove`] and a [`Claim`](super::Claim) add to one, and
+/// no name moves without it.
+#[derive(Default)]
+pub(crate) struct Proof {
+    /// Nodes whose whole closure is stored.
+    whole: NodeSet,
+    /// For a name, a node whose closure is stored but for holes: those that it has, and is to have.
+    holed: HashMap<Name, (Node, [Holes; 2])>,
+}
 
 impl Proof {
+    /// Whether the whole closure of `root` is stored.
     pub(crate) fn covers(&self, root: Node) -> bool {
-        self.0.contains(root)
+        self.whole.contains(root)
+    }
+
+    /// The holes of `name` now and at `root`, if it is to have any.
+    pub(crate) fn holes(&self, name: &Name, root: Node) -> Option<&[Holes; 2]> {
+        self.holed.get(name).filter(|(tip, _)| *tip == root).map(|(_, holes)| holes)
+    }
+
+    pub(super) fn add(&mut self, name: &Name, root: Node, holes: [Holes; 2]) {
+        match holes[1].is_whole() {
+            true => _ = self.whole.insert(root),
+            false => _ = self.holed.insert(name.clone(), (root, holes)),
+        }
     }
 }
 
@@ -96,6 +116,43 @@ impl Closure {
         search.add_roots(marked.into_iter().map(|(root, _)| root));
         self.anchors = Some(Anchors { search, allowance: 32 });
         Ok(())
+    }
+
+    /// Also stops it at what is found under `roots`, whose closures are stored but for the `missing`.
+    pub(super) fn trust(&mut self, roots: Vec<Node>, missing: Option<Cid>) {
+        if let Some(Anchors { search, .. }) = &mut self.anchors {
+            search.fence(missing);
+            search.add_roots(roots);
+        }
+    }
+
+    /// Settles what has been `received` under the boundary, so that its links steer the searches.
+    pub(crate) async fn pass(&mut self, dag: &mut Dag, received: &BlockSet) -> Result<(), Error> {
+        let mut rest = Vec::new();
+        loop {
+            let mut level = self.take_level();
+            rest.extend(level.extract_if(.., |node| node.leaf || !received.contains(*node)));
+            if level.is_empty() {
+                self.retry(&rest);
+                return Ok(());
+            }
+            dag.expand(&level, |_, node, block| match block.map(|block| block.children) {
+                Some(Ok(children)) => self.settle(node, children),
+                _ => rest.push(node),
+            })
+            .await?;
+        }
+    }
+
+    /// A walk that does not look at `settled`.
+    pub(crate) fn beyond(settled: NodeSet) -> Self {
+        Self { settled, ..Self::default() }
+    }
+
+    /// The absent or withheld nodes that some link has led to.
+    pub(super) fn unsettled(&self) -> Vec<Node> {
+        let absent = self.absent.iter().copied();
+        absent.filter(|&node| self.boundary.lists(node) && !self.settled.contains(node)).collect()
     }
 
     /// Records that `node` is stored and has these children, so that it need not be read.
@@ -167,7 +224,7 @@ impl Closure {
         }
         let mut complete = NodeSet::default();
         roots.iter().for_each(|&root| _ = !broken.contains(root) && complete.insert(root));
-        Ok((Proof(complete), gaps))
+        Ok((Proof { whole: complete, ..Proof::default() }, gaps))
     }
 
     /// Fails unless the closures of `roots` are complete.
@@ -187,6 +244,7 @@ impl Closure {
             if level.is_empty() && leaves.is_empty() {
                 break;
             }
+            gaps.absent.extend(level.extract_if(.., |node| node.is_foreign()));
             if let Some(anchors) = &mut self.anchors {
                 level = anchors.unvouched(dag, level, &self.boundary).await?;
             }
@@ -326,7 +384,10 @@ impl Anchors {
     ) -> Result<(), Error> {
         let inner = nodes.iter().filter(|node| !node.leaf).count();
         self.allowance += 2 * inner + nodes.len() / 16;
-        self.search.find(dag, nodes, boundary, Effort::Within(&mut self.allowance)).await
+        self.search.find(dag, nodes, boundary, Effort::Within(&mut self.allowance)).await?;
+        // A hole stays one, even if another name has brought its block.
+        let open = nodes.iter().copied().filter(|&node| !self.search.reached().contains(node));
+        self.search.reach_fenced(dag, &Vec::from_iter(open)).await
     }
 
     /// The part of `level` that is not found to be complete.

@@ -4,9 +4,11 @@ use alloc::{boxed::Box, string::String, vec::Vec};
 
 use cid::Cid;
 
-use super::{Change, Dag, Force, Intake, Status, Update, bind};
+use super::{
+    Change, Claim, Dag, Excuse, Force, Intake, Node, Proof, Scrutiny, Status, Update, bind,
+};
 use crate::error::{Error, StoreError};
-use crate::format::{Block, Name, Revision};
+use crate::format::{Block, Holes, Name, Revision};
 
 /// What a commit writes into its revision.
 #[derive(Clone, Debug, Default)]
@@ -24,6 +26,65 @@ pub(crate) struct Draft {
     pub(crate) old: Option<Cid>,
     pub(crate) base: Base,
     pub(crate) root: Cid,
+}
+
+/// What a new target may lack, beside what its name lacks already.
+#[derive(Default)]
+pub(crate) struct Leeway {
+    /// The holes of what it was made from.
+    pub(crate) offered: Holes,
+    /// Whether any link may lead out of it.
+    pub(crate) partial: bool,
+}
+
+impl Intake {
+    /// Whether `name`, now at `old`, may come to have holes.
+    pub(crate) fn admits_holes(&self, dag: &Dag, name: &Name, old: Option<Cid>) -> bool {
+        self.leeway.partial
+            || !self.leeway.offered.is_whole()
+            || old.is_some_and(|old| !dag.holes_at(name, &old).is_whole())
+    }
+
+    /// The claim of `name` to `tip`, with all that has come through here.
+    pub(crate) fn claim(
+        &self,
+        dag: &mut Dag,
+        name: &Name,
+        old: Option<Cid>,
+        tip: Node,
+    ) -> (Claim, Excuse<'static>) {
+        let mut claim = Claim::new(dag, name, old, tip);
+        claim.offered = self.leeway.offered.clone();
+        if claim.own.as_ref().is_some_and(|(old, holes)| {
+            holes.is_partial() && (*old == tip || !dag.graph.may_be_revision(tip))
+        }) {
+            claim.scrutiny = Scrutiny::Close;
+        }
+        claim.arrived = self.arrived();
+        (claim, if self.leeway.partial { Excuse::Any } else { Excuse::Offered })
+    }
+
+    /// The nodes that have come through here.
+    pub(crate) fn arrived(&self) -> Vec<Node> {
+        let mut nodes = self.closure.settled().members();
+        nodes.retain(|&node| self.received.contains(node));
+        nodes
+    }
+
+    /// Fails unless `name`, now at `old`, may point at `tip`.
+    pub(crate) async fn require(
+        &mut self,
+        dag: &mut Dag,
+        name: &Name,
+        old: Option<Cid>,
+        tip: Node,
+    ) -> Result<Proof, Error> {
+        if !self.admits_holes(dag, name, old) {
+            return self.closure.require(dag, &[tip]).await;
+        }
+        let (claim, excuse) = self.claim(dag, name, old, tip);
+        claim.require(dag, excuse).await
+    }
 }
 
 /// What a revision follows.
@@ -44,7 +105,9 @@ pub(crate) async fn commit(
     drafts: Vec<Draft>,
     details: &Commit,
 ) -> Result<Vec<Change>, Error> {
-    let roots = dag.graph.nodes(drafts.iter().map(|draft| &draft.root))?;
+    let whole = drafts.iter().filter(|draft| !intake.admits_holes(dag, &draft.name, draft.old));
+    let roots = Vec::from_iter(whole.map(|draft| draft.root));
+    let roots = dag.graph.nodes(&roots)?;
     intake.closure.require(dag, &roots).await?;
 
     let (mut updates, mut blocks, mut damaged) = (Vec::new(), Vec::new(), None);
@@ -58,8 +121,19 @@ pub(crate) async fn commit(
     let added = intake.add(dag, blocks).await;
     intake.finish(dag).await.and(added)?;
 
-    let tips = dag.graph.nodes(updates.iter().map(|update| &update.new))?;
-    let proof = intake.closure.require(dag, &tips).await?;
+    let (holed, whole): (Vec<_>, Vec<_>) =
+        updates.iter().partition(|update| intake.admits_holes(dag, &update.name, update.old));
+    let tips = dag.graph.nodes(whole.iter().map(|update| &update.new))?;
+    let mut proof = match tips.is_empty() {
+        true => Proof::default(),
+        false => intake.closure.require(dag, &tips).await?,
+    };
+    for Update { name, old, new, .. } in holed {
+        let tip = dag.graph.node(new)?;
+        let (claim, excuse) = intake.claim(dag, name, *old, tip);
+        let absent = claim.prove(dag, excuse, &mut proof).await?;
+        super::Gaps { absent, opaque: Vec::new() }.require_none(dag)?;
+    }
     let changes = bind(dag, updates, &proof).await?;
     let unbound = changes.iter().find(|change| change.status == Status::Incomplete);
     let met = unbound.map(|change| Error::DamagedHistory {
@@ -110,7 +184,12 @@ impl Draft {
             true => Revision::decode(&prev, &dag.read_one(node).await.map_err(damaged)?),
             false => None,
         };
-        let (proof, gaps) = intake.closure.prove(dag, &[node]).await?;
+        // With holes, the history is proved along with the new revision.
+        let holed = intake.admits_holes(dag, &name, old);
+        let (proof, gaps) = match holed {
+            true => Default::default(),
+            false => intake.closure.prove(dag, &[node]).await?,
+        };
         let new = match revision {
             Some(revision) => {
                 gaps.require_none(dag).map_err(damaged)?;
@@ -122,7 +201,7 @@ impl Draft {
                 if stated && old == Some(prev) {
                     force = Force::Leased;
                 }
-                let kept = proof.covers(node) && prev != root;
+                let kept = (holed || proof.covers(node)) && prev != root;
                 let first = kept.then(|| add(Revision::new(prev, None)));
                 add(next(first))
             }

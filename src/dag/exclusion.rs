@@ -3,6 +3,8 @@
 use alloc::vec::Vec;
 use core::cmp::Reverse;
 
+use cid::Cid;
+
 use super::{Boundary, Dag, Effort, Node, Search};
 use crate::error::Error;
 use crate::store::Mark;
@@ -18,6 +20,11 @@ pub(crate) struct Exclusion {
 impl Exclusion {
     pub(crate) fn add(&mut self, root: Node, mark: Option<Mark>) {
         self.roots.push((root, mark));
+    }
+
+    /// Keeps it from looking behind the holes in `sets`.
+    pub(crate) fn fence(&mut self, sets: &[Cid]) {
+        self.search.fence(sets.iter().copied());
     }
 
     /// Whether `node` is under the roots, so that it and its children are left out.
@@ -56,12 +63,12 @@ impl Exclusion {
             let (mut newer, older) = dag.newer(&level, horizon).await?;
             in_doubt.extend(older);
             newer.retain(|node| !node.leaf);
-            dag.expand(&newer, |_, _, block| {
-                // A node that cannot be read fails the pack when its turn comes.
-                let children = block.and_then(|block| block.children.ok()).unwrap_or_default();
-                children.iter().for_each(|&child| boundary.link(child));
-            })
-            .await?;
+            // A node that cannot be read fails the pack when its turn comes.
+            dag.children(&newer).await?.into_iter().for_each(|child| boundary.link(child));
+        }
+        // A hole is not sent either way, and a new one would be sought everywhere.
+        if dag.graph.takes_foreign {
+            (in_doubt, _) = dag.has(&in_doubt).await?;
         }
         // Either all are found, and the walk stops at them, or the search has seen everything.
         self.search.find(dag, &in_doubt, &boundary, Effort::Exhaustive).await

@@ -25,6 +25,16 @@ impl Dag {
             .await
     }
 
+    /// The children of those of `nodes` that can be read.
+    pub(crate) async fn children(&mut self, nodes: &[Node]) -> Result<Vec<Node>, Error> {
+        let mut all = Vec::new();
+        self.expand(nodes, |_, _, block| {
+            all.extend(block.and_then(|block| block.children.ok()).unwrap_or_default())
+        })
+        .await?;
+        Ok(all)
+    }
+
     /// Parses a run of blocks before it numbers their children, so that those lookups overlap.
     #[inline]
     pub(crate) fn expand_batch(

@@ -4,6 +4,7 @@ use alloc::{boxed::Box, vec::Vec};
 use core::ops::Range;
 
 use cid::Cid;
+use hashbrown::HashMap;
 
 use crate::error::{Error, Limit, Unsupported};
 use crate::format::{Codec, Digests, Formats, HashFn, Link, Multihash, RevisionLinks, sort_cids};
@@ -21,6 +22,20 @@ pub(crate) struct Node {
 }
 
 impl Node {
+    const FOREIGN: u16 = u16::MAX;
+
+    /// Whether its hash function or codec keeps it out of the store, so that it is always absent.
+    #[inline]
+    pub(crate) fn is_foreign(self) -> bool {
+        self.kind == Self::FOREIGN
+    }
+
+    /// Its place in a [`NodeSet`](super::NodeSet). No other node has the block of a foreign one.
+    #[inline]
+    pub(super) fn row(self) -> usize {
+        if self.is_foreign() { 0 } else { self.kind.into() }
+    }
+
     /// The same CID, for a walk that wants its bytes and not its children.
     pub(crate) fn as_leaf(self) -> Self {
         Self { leaf: true, ..self }
@@ -32,6 +47,9 @@ pub(crate) struct Graph {
     hash: HashFn,
     formats: Formats,
     digests: Digests,
+    /// Whether a link that cannot be followed is a foreign child, and not an error.
+    pub(crate) takes_foreign: bool,
+    foreign: HashMap<u32, Cid>,
 }
 
 /// Links that are parsed. Numbering comes second, so that the lookups of many overlap.
@@ -39,6 +57,7 @@ pub(crate) struct Graph {
 pub(super) struct Links {
     nodes: Vec<Node>,
     digests: Vec<u8>,
+    foreign: Vec<(usize, Cid)>,
 }
 
 impl Graph {
@@ -46,7 +65,8 @@ impl Graph {
     pub(crate) const WARM: usize = 128;
 
     pub(crate) fn new(hash: HashFn, formats: Formats) -> Self {
-        Self { hash, formats, digests: Digests::new(hash.digest_len()) }
+        let (digests, foreign) = (Digests::new(hash.digest_len()), HashMap::new());
+        Self { hash, formats, digests, takes_foreign: false, foreign }
     }
 
     pub(crate) fn hash(&self) -> HashFn {
@@ -90,6 +110,13 @@ impl Graph {
         self.each_node(cids).collect()
     }
 
+    /// Like [`Self::nodes`], with a foreign node for each CID that cannot be traversed.
+    pub(crate) fn any_nodes(&mut self, cids: &[Cid]) -> Result<Vec<Node>, Error> {
+        let mut links = Links::default();
+        cids.iter().try_for_each(|cid| self.push_any(cid.into(), &mut links))?;
+        Ok(self.number(&mut links, 0..cids.len())?.to_vec())
+    }
+
     /// Leaves out the CIDs that cannot be traversed.
     pub(crate) fn known<'a>(&mut self, cids: impl IntoIterator<Item = &'a Cid>) -> Vec<Node> {
         self.each_node(cids).flatten().collect()
@@ -116,6 +143,11 @@ impl Graph {
     /// A block, read as raw bytes.
     pub(crate) fn raw(&mut self, key: &Multihash) -> Result<Node, Error> {
         self.node(&Cid::new_v1(Codec::RAW.code(), *key))
+    }
+
+    /// The twin of `node` that reads its block as raw bytes.
+    pub(crate) fn block_of(&mut self, node: Node) -> Node {
+        self.raw(&self.key(node)).unwrap_or(node)
     }
 
     /// The node, if it has been met.
@@ -172,7 +204,21 @@ impl Graph {
     }
 
     fn push_children(&self, node: Link<'_>, data: &[u8], links: &mut Links) -> Result<(), Error> {
+        if self.takes_foreign {
+            return self.formats.links(None, node, data, &mut |link| self.push_any(link, links));
+        }
         self.formats.children(self.hash, node, data, &mut |link| links.push(&self.formats, link))
+    }
+
+    fn push_any(&self, link: Link<'_>, links: &mut Links) -> Result<(), Error> {
+        let Err(error) = self.check(link).and_then(|()| links.push(&self.formats, link)) else {
+            return Ok(());
+        };
+        links.foreign.push((links.len(), link.to_cid().ok_or(error)?));
+        links.nodes.push(Node { block: 0, kind: Node::FOREIGN, leaf: true });
+        // Nobody can find a block with this digest.
+        links.digests.extend(self.hash.hash(&link.to_bytes()).digest().iter().map(|byte| !byte));
+        Ok(())
     }
 
     /// Makes numbering `links` cheaper.
@@ -190,17 +236,20 @@ impl Graph {
     ) -> Result<&'a [Node], Error> {
         let width = self.hash.digest_len();
         let digests = links.digests[places.start * width..].chunks_exact(width);
-        let nodes = &mut links.nodes[places];
-        for (node, digest) in nodes.iter_mut().zip(digests) {
+        for (node, digest) in links.nodes[places.clone()].iter_mut().zip(digests) {
             node.block = number(&mut self.digests, digest)?;
         }
-        Ok(nodes)
+        let foreign = &links.foreign[links.foreign.partition_point(|it| it.0 < places.start)..];
+        for &(place, cid) in foreign.iter().take_while(|it| it.0 < places.end) {
+            self.foreign.insert(links.nodes[place].block, cid);
+        }
+        Ok(&links.nodes[places])
     }
 
     /// Whether the codec of `node` is that of revisions.
     #[inline]
     pub(super) fn may_be_revision(&self, node: Node) -> bool {
-        self.link(node).codec == Codec::DAG_CBOR.code()
+        !node.is_foreign() && self.link(node).codec == Codec::DAG_CBOR.code()
     }
 
     /// `None` if `node` is not a revision, and otherwise its `prev`.
@@ -212,6 +261,9 @@ impl Graph {
 
     #[inline]
     pub(crate) fn link(&self, node: Node) -> Link<'_> {
+        if node.is_foreign() {
+            return Link::from(&self.foreign[&node.block]);
+        }
         let place = usize::from(node.kind).checked_sub(1);
         let codec = place.map_or(Codec::DAG_PB, |place| self.formats.codecs()[place]);
         Link {
@@ -261,6 +313,7 @@ impl Links {
     pub(super) fn clear(&mut self) {
         self.nodes.clear();
         self.digests.clear();
+        self.foreign.clear();
     }
 
     #[inline]

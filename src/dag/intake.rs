@@ -7,7 +7,7 @@ use bytes::Bytes;
 use cid::Cid;
 
 use super::graph::Links;
-use super::{BlockSet, Closure, Dag, Node};
+use super::{BlockSet, Closure, Dag, Leeway, Node};
 use crate::error::{Corrupt, Error, Limit};
 use crate::format::{Block, Link, Name, Unverified};
 use crate::store::request::{Put, Receipt, Ticket};
@@ -29,6 +29,8 @@ pub(crate) struct Intake {
     pub(crate) receipt_for: Option<Arc<[Name]>>,
     /// Whether to leave its blocks out of the progress, which in a session counts those received.
     pub(crate) uncounted: bool,
+    /// What a commit through it may lack.
+    pub(crate) leeway: Leeway,
     /// The blocks that were first met here, as a section or a link, and the most that may be.
     met: usize,
     max_met: Option<usize>,

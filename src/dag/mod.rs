@@ -3,6 +3,7 @@
 mod ancestry;
 mod bind;
 mod chart;
+mod claim;
 mod closure;
 mod commit;
 mod exclusion;
@@ -10,12 +11,15 @@ mod expand;
 mod graph;
 mod history;
 mod intake;
+mod missing;
+mod reach;
 mod sample;
 mod search;
 mod set;
 mod target;
+mod thin;
 
-use alloc::{vec, vec::Vec};
+use alloc::{collections::BTreeMap, vec, vec::Vec};
 
 use bytes::Bytes;
 use cid::Cid;
@@ -24,22 +28,28 @@ use hashbrown::HashSet;
 pub(crate) use ancestry::Ancestry;
 pub use bind::{Change, Conflict, Status};
 pub(crate) use bind::{Force, Update, bind, delete, join, judge, refuse};
-pub(crate) use closure::{Closure, Proof};
+pub(crate) use claim::{Claim, Excuse, Found, Scrutiny, Trees};
+pub(crate) use closure::{Closure, Gaps, Proof};
 pub use commit::Commit;
-pub(crate) use commit::{Base, Draft, commit};
+pub(crate) use commit::{Base, Draft, Leeway, commit};
 pub(crate) use exclusion::Exclusion;
 pub(crate) use expand::Expanded;
 pub(crate) use graph::{Graph, Node};
 pub(crate) use intake::Intake;
+pub(crate) use reach::Reach;
 pub(crate) use search::{Effort, Search};
 pub(crate) use set::{BlockSet, Boundary, NodeSet, Sections, without_repeats};
 
 use crate::error::{Error, NotFound};
-use crate::format::{HashFn, Multihash, Name, Path, Resolver, Selection, Spread, Step};
+use crate::format::{
+    HashFn, Holes, Multihash, Name, Path, Resolver, RevisionLinks, Selection, Spread, Step,
+};
 use crate::machine::{Config, Limits, Port};
 use crate::store::{Mark, request};
 use crate::wire::Resolved;
 use history::Pace;
+use missing::Pages;
+use thin::Line;
 
 /// A store, seen as a graph of nodes.
 pub(crate) struct Dag {
@@ -54,6 +64,9 @@ pub(crate) struct Dag {
     pub(crate) damaged: BlockSet,
     /// Those of them that the store has not been told of.
     untold: Vec<Node>,
+    /// The names with holes, as of [`Self::names`]. `None` if the store records none.
+    pub(crate) holed: Option<BTreeMap<Name, (Cid, Holes)>>,
+    pages: Pages,
 }
 
 impl Dag {
@@ -72,6 +85,8 @@ impl Dag {
             pace: Some(Pace::START),
             damaged: BlockSet::default(),
             untold: Vec::new(),
+            holed: None,
+            pages: Pages::default(),
         })
     }
 
@@ -79,6 +94,35 @@ impl Dag {
     pub(crate) async fn open(port: &Port, config: &Config) -> Result<Self, Error> {
         let hash = port.ask(request::Hash {}).await?.unwrap_or_default();
         Self::begin(port, hash, config).await
+    }
+
+    /// Where the names point. It also learns their holes.
+    pub(crate) async fn names(&mut self) -> Result<BTreeMap<Name, Cid>, Error> {
+        let mut names = self.port.names().await?;
+        self.load_holes().await;
+        // Each record goes with the target that was read beside it.
+        names
+            .extend(self.holed.iter().flatten().map(|(name, (target, _))| (name.clone(), *target)));
+        Ok(names)
+    }
+
+    pub(crate) async fn load_holes(&mut self) {
+        // A host may not know the request. A name that wrongly passes for whole fails its checks.
+        let holed = self.port.request(request::Holed {}).await.unwrap_or_default();
+        let entry = |(name, target, holes)| (name, (target, holes));
+        self.holed = holed.map(|holed| holed.into_iter().map(entry).collect());
+    }
+
+    /// The holes of `name`, if it points at `target`.
+    pub(crate) fn holes_at(&self, name: &Name, target: &Cid) -> Holes {
+        let found = self.holed.as_ref().and_then(|holed| holed.get(name));
+        found.filter(|(at, _)| at == target).map(|(_, holes)| holes.clone()).unwrap_or_default()
+    }
+
+    /// Those of `names` that have holes.
+    pub(crate) fn holes_of(&self, names: &BTreeMap<Name, Cid>) -> BTreeMap<Name, Holes> {
+        let holed = self.holed.iter().flatten().filter(|(name, _)| names.contains_key(*name));
+        holed.map(|(name, (_, holes))| (name.clone(), holes.clone())).collect()
     }
 
     /// The names that may have lost a block.
@@ -234,6 +278,11 @@ impl Dag {
                 Step::Read(cid) => {
                     let node = self.graph.node(&cid)?;
                     let block = self.read_one(node).await.map_err(not_found)?;
+                    if let Some(revision) =
+                        RevisionLinks::parse(cid.codec(), &block).filter(|_| cid == root)
+                    {
+                        self.refuse_thin(&cid, revision.root).await?;
+                    }
                     step = resolver.supply(&block);
                     proof.push(block);
                 }

@@ -7,6 +7,7 @@
 use alloc::{borrow::ToOwned, collections::BinaryHeap, vec::Vec};
 use core::cmp::Ordering;
 
+use cid::Cid;
 use hashbrown::HashSet;
 
 use super::expand::Expanded;
@@ -21,6 +22,8 @@ pub(crate) struct Search {
     frontier: BinaryHeap<Candidate>,
     pushed: u64,
     reads: usize,
+    /// Sets of missing refs, which it reaches and does not look behind.
+    fences: Vec<Cid>,
 }
 
 /// How hard to look.
@@ -46,6 +49,21 @@ impl Search {
     pub(crate) fn add_roots(&mut self, roots: impl IntoIterator<Item = Node>) {
         let fresh = roots.into_iter().filter(|&root| self.reached.insert(root) && !root.leaf);
         self.roots.extend(fresh);
+    }
+
+    pub(crate) fn fence(&mut self, sets: impl IntoIterator<Item = Cid>) {
+        self.fences.extend(sets);
+    }
+
+    /// Counts as reached those of `nodes` that are behind its fences.
+    pub(super) async fn reach_fenced(
+        &mut self,
+        dag: &mut Dag,
+        nodes: &[Node],
+    ) -> Result<(), Error> {
+        let holes = dag.recorded(&self.fences, nodes).await?;
+        holes.into_iter().for_each(|hole| _ = self.reached.insert(hole));
+        Ok(())
     }
 
     /// The nodes that are known to lie under the roots.
@@ -119,11 +137,14 @@ impl Search {
     async fn expand(
         &mut self,
         dag: &mut Dag,
-        batch: Vec<Candidate>,
+        mut batch: Vec<Candidate>,
         open: &mut Open,
         boundary: &Boundary,
     ) -> Result<(), Error> {
-        let nodes: Vec<_> = batch.iter().map(|candidate| candidate.node).collect();
+        let mut nodes: Vec<_> = batch.iter().map(|candidate| candidate.node).collect();
+        let holes = HashSet::<_>::from_iter(dag.recorded(&self.fences, &nodes).await?);
+        batch.retain(|candidate| !holes.contains(&candidate.node));
+        nodes.retain(|node| !holes.contains(node));
         let mut costs = batch.into_iter().map(|candidate| candidate.cost);
         let mut children = Vec::new();
         dag.expand(&nodes, |dag, node, block| {

@@ -43,7 +43,7 @@ pub(crate) struct NodeSet(Vec<BlockSet>);
 impl NodeSet {
     #[inline]
     pub(crate) fn contains(&self, node: Node) -> bool {
-        self.0.get(usize::from(node.kind)).is_some_and(|blocks| blocks.contains(node))
+        self.0.get(node.row()).is_some_and(|blocks| blocks.contains(node))
     }
 
     /// Whether the set holds `node` or a twin of it.
@@ -55,11 +55,41 @@ impl NodeSet {
     /// Returns whether the node is new to the set.
     #[inline]
     pub(crate) fn insert(&mut self, node: Node) -> bool {
-        let kind = usize::from(node.kind);
+        let kind = node.row();
         if kind >= self.0.len() {
             self.0.resize_with(kind + 1, BlockSet::default);
         }
         self.0[kind].insert(node)
+    }
+}
+
+impl NodeSet {
+    pub(crate) fn add_all(&mut self, other: &Self) {
+        self.0.resize_with(self.0.len().max(other.0.len()), BlockSet::default);
+        for (BlockSet(ours), BlockSet(theirs)) in self.0.iter_mut().zip(&other.0) {
+            ours.resize(ours.len().max(theirs.len()), 0);
+            ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours |= theirs);
+        }
+    }
+
+    /// The members, none of which may be foreign, as nodes whose children are of no interest.
+    pub(crate) fn members(&self) -> Vec<Node> {
+        let mut members = Vec::new();
+        for (BlockSet(words), kind) in self.0.iter().zip(0..) {
+            for (word, first) in words.iter().zip((0..).step_by(64)).filter(|it| *it.0 != 0) {
+                let blocks = (0..64).filter(|bit| word >> bit & 1 == 1).map(|bit| first + bit);
+                members.extend(blocks.map(|block| Node { block, kind, leaf: true }));
+            }
+        }
+        members
+    }
+}
+
+impl FromIterator<Node> for NodeSet {
+    fn from_iter<I: IntoIterator<Item = Node>>(nodes: I) -> Self {
+        let mut set = Self::default();
+        nodes.into_iter().for_each(|node| _ = set.insert(node));
+        set
     }
 }
 
@@ -119,6 +149,10 @@ impl Boundary {
         if self.listed.insert(node) {
             self.fresh.push(node);
         }
+    }
+
+    pub(super) fn lists(&self, node: Node) -> bool {
+        self.listed.contains(node)
     }
 
     /// Lists `node` once more, to be looked at again.

@@ -4,15 +4,54 @@ use bytes::Bytes;
 use cid::Cid;
 
 use super::backend::File;
+use super::catalog::records::Move;
 use super::catalog::{DISCARD, View, records};
 use super::delivery::Receipt;
 use super::fault::Fault;
 use super::handle::Handle;
 use super::index;
 use super::revive::revive;
-use crate::format::{Block, HashFn, Multihash, Name, Selection};
+use crate::format::{Block, HashFn, Holes, Multihash, Name, Selection};
 use crate::host::lock;
-use crate::store::{self, Lease, Mark, Store, StoreResult, Swap, Swapped};
+use crate::store::{self, Lease, Mark, Rebind, Store, StoreResult, Swap, Swapped};
+
+impl Handle {
+    fn swap(&self, swaps: &[Move<'_>]) -> StoreResult<Vec<Swapped>> {
+        self.shared.backend.check_writable()?;
+        let target = |&(swap, _, holes): &Move<'_>| Some((swap.new?, holes.clone()));
+        if swaps.iter().any(|(swap, ..)| swap.new.is_some()) {
+            self.check_segments(true)?;
+        }
+        let (mut writer, session, all) =
+            (lock(&self.writer), self.sessions.oldest(), Selection::all());
+        let results = writer.commit(false, |_, next| {
+            if !self.sessions.know_findings(next) {
+                return Ok(None);
+            }
+            if let Some(session) =
+                session.as_ref().filter(|session| session.epoch != next.head.epoch)
+            {
+                let past = if session.is_pinned() {
+                    self.sessions.views(&self.shared.catalog)?
+                } else {
+                    Vec::new()
+                };
+                let tools = (&*self.reader, &self.shared.catalog.formats);
+                revive(
+                    next,
+                    &past,
+                    tools,
+                    &Vec::from_iter(swaps.iter().filter_map(target)),
+                    |view, root| Ok(view.mark(root, &all)?.is_some()),
+                )?;
+            }
+            next.swap(swaps).map(Some)
+        })?;
+        let results = results.ok_or_else(|| self.overtaken())?;
+        writer.close_receipts(|| records::done(swaps, &results));
+        Ok(results)
+    }
+}
 
 impl Store for Handle {
     fn has(&self, keys: &[Multihash]) -> StoreResult<Vec<bool>> {
@@ -50,35 +89,22 @@ impl Store for Handle {
     }
 
     fn bind(&self, swaps: &[Swap]) -> StoreResult<Vec<Swapped>> {
-        self.shared.backend.check_writable()?;
-        let targets = || Vec::from_iter(swaps.iter().filter_map(|swap| swap.new));
-        if swaps.iter().any(|swap| swap.new.is_some()) {
-            self.check_segments(true)?;
-        }
-        let (mut writer, session, all) =
-            (lock(&self.writer), self.sessions.oldest(), Selection::all());
-        let results = writer.commit(false, |_, next| {
-            if !self.sessions.know_findings(next) {
-                return Ok(None);
+        let whole = Holes::default();
+        self.swap(&Vec::from_iter(swaps.iter().map(|swap| (swap, None, &whole))))
+    }
+
+    fn holed(&self) -> StoreResult<Option<Vec<(Name, Cid, Holes)>>> {
+        Ok(Some(self.read(|views| {
+            let mut holed = Vec::new();
+            for (name, holes) in views[0].all_holes()? {
+                holed.extend(views[0].target(&name)?.map(|target| (name, target, holes)));
             }
-            if let Some(session) =
-                session.as_ref().filter(|session| session.epoch != next.head.epoch)
-            {
-                let past = if session.is_pinned() {
-                    self.sessions.views(&self.shared.catalog)?
-                } else {
-                    Vec::new()
-                };
-                let tools = (&*self.reader, &self.shared.catalog.formats);
-                revive(next, &past, tools, targets(), |view, root| {
-                    Ok(view.mark(root, &all)?.is_some())
-                })?;
-            }
-            next.swap(swaps).map(Some)
-        })?;
-        let results = results.ok_or_else(|| self.overtaken())?;
-        writer.close_receipts(|| records::done(swaps, &results));
-        Ok(results)
+            Ok(holed)
+        })?))
+    }
+
+    fn rebind(&self, rebinds: &[Rebind]) -> StoreResult<Vec<Swapped>> {
+        self.swap(&Vec::from_iter(rebinds.iter().map(|it| (&it.swap, Some(&it.old), &it.new))))
     }
 
     fn hash(&self) -> StoreResult<Option<HashFn>> {

@@ -11,7 +11,7 @@ use cid::Cid;
 use hashbrown::{HashMap, HashSet};
 
 use super::backend::{File, Listed};
-use super::catalog::records::{CONDEMNED, LOG, MARK, Moved, SEGMENT, file_key};
+use super::catalog::records::{CONDEMNED, LOG, LOGGED_HOLES, MARK, Moved, SEGMENT, file_key};
 use super::catalog::{DISCARD, Edit, View};
 use super::census::Census;
 use super::delivery::list_segments;
@@ -292,13 +292,14 @@ impl Round<'_> {
 
     /// What the names reach, and the former targets that are still in grace.
     fn mark(&self) -> Result<(Reachable, bool), Error> {
-        let log = if self.options.grace.is_zero() { Vec::new() } else { self.start.log(0)? };
-        let recent = log.into_iter().filter(|moved| self.spares(moved.time));
-        let former = recent.flat_map(|moved| moved.old.into_iter().chain(moved.new)).collect();
-        let roots = self.start.names()?.into_iter().map(|(_, target)| target).collect();
+        let log = if self.options.grace.is_zero() { Vec::new() } else { self.start.bindings(0)? };
+        let recent = log.into_iter().filter(|&(time, _)| self.spares(time));
+        let former = recent.flat_map(|(_, bindings)| bindings).flatten().collect();
+        let (names, mut holes) = (self.start.names()?.into_iter(), self.start.all_holes()?);
+        let roots = names.map(|(name, target)| (target, holes.remove(&name).unwrap_or_default()));
         let marking = Marking(Handle::new(self.shared), AtomicBool::new(false));
         let live = crate::blocking::local(
-            job::reachable(roots, former, self.options.config.clone()),
+            job::reachable_with(roots.collect(), former, self.options.config.clone()),
             &marking,
         )?;
         Ok((live, marking.1.into_inner()))
@@ -326,8 +327,8 @@ impl Round<'_> {
         } else if next.head.findings != start.findings {
             return Err(Fault::Overtaken(next.backend.to_string()));
         }
-        let late: Vec<Cid> =
-            next.log(start.log_len)?.iter().filter_map(|moved| moved.new).collect();
+        let late = next.bindings(start.log_len)?.into_iter().filter_map(|(_, [_, new])| new);
+        let late = Vec::from_iter(late);
         let mut has_stale_entries = true;
         if let Some(Rewritten { index, segments, stages }) = &plan.rewritten {
             next.take_in(stages)?;
@@ -340,7 +341,7 @@ impl Round<'_> {
         self.condemn(plan, base, next, has_stale_entries)?;
         let tools = (&self.shared.reader(), &self.options.config.formats);
         if !late.is_empty() {
-            revive(next, std::slice::from_ref(base), tools, late.clone(), |_, node| {
+            revive(next, std::slice::from_ref(base), tools, &late, |_, node| {
                 Ok(live.has_node(node))
             })?;
         }
@@ -350,7 +351,8 @@ impl Round<'_> {
             next.head.void_marks();
         }
         if plan.rewritten.is_some() {
-            self.trim_records(next, &HashSet::from_iter(late), live)?;
+            let late = late.iter().filter_map(|(target, holes)| holes.marked(target));
+            self.trim_records(next, &late.collect(), live)?;
         }
         let condemned = next.condemned()?.into_keys().filter(|file| file.kind.is_segment());
         let len = |file| plan.listed.get(&file).map_or(0, |&(len, _)| len);
@@ -397,9 +399,18 @@ impl Round<'_> {
                     || self.spares(Moved::take(moved)?.time),
             )
         })?;
+        let logged = |number: &[u8]| Ok(next.get::<Moved>(&[LOG, number].concat())?.is_some());
+        let numbers: Vec<Vec<u8>> = next.all(LOGGED_HOLES, |number, _| Some(number.to_vec()))?;
+        let stays = numbers.iter().map(|number| logged(number)).collect::<Result<Vec<_>>>()?;
+        for (number, _) in numbers.iter().zip(stays).filter(|(_, stays)| !stays) {
+            next.delete([LOGGED_HOLES, number].concat());
+        }
         next.retain(DISCARD, |_, _| Some(false))?;
-        // Every name has just been seen to have its whole closure.
-        next.unmarked()?.iter().try_for_each(|(name, target)| next.add_mark(target, name, &all))?;
+        // Every name has just been seen to lack only its holes.
+        for (name, target) in next.unmarked()? {
+            let root = next.holes(&name)?.marked(&target);
+            root.iter().try_for_each(|root| next.add_mark(root, &name, &all))?;
+        }
         (next.head.unmarked, next.head.discards, next.compact) = (false, false, true);
         Ok(())
     }

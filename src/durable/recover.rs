@@ -6,7 +6,7 @@ use cid::Cid;
 use hashbrown::{HashMap, HashSet};
 
 use super::backend::{File, HeadCopy, Listed};
-use super::catalog::records::{MARK, Moved, NAME, SEGMENT, file_key};
+use super::catalog::records::{HOLES, MARK, Moved, NAME, SEGMENT, file_key};
 use super::catalog::{Catalog, DISCARD, Edit, Head, Place, View};
 use super::fault::{Fault, Result};
 use super::index::{self, Listing, Places};
@@ -158,7 +158,7 @@ fn rebuild_records(next: &mut Edit, heads: &[Cid]) -> Result<Vec<(Name, Cid)>> {
     let mut unsure = Vec::new();
     if !are_certain {
         unsure.extend(names.iter().map(|(name, target)| (name.to_string(), *target)));
-        next.retain(NAME, |_, _| Some(false))?;
+        [NAME, HOLES].into_iter().try_for_each(|kind| next.retain(kind, |_, _| Some(false)))?;
     }
     let logged =
         log.iter().flat_map(|moved| [moved.old, moved.new]).flatten().filter(|_| are_certain);

@@ -6,24 +6,53 @@
 use std::sync::Arc;
 
 use cid::Cid;
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
 
 use super::catalog::records::{CONDEMNED, SEGMENT, file_key};
 use super::catalog::{Edit, View};
 use super::fault::{Fault, Result};
 use super::index::{Found, Listing, Places};
 use super::segment::{Reader, block_of};
-use crate::format::{Digests, Formats, Link};
+use crate::format::{Digests, Formats, Holes, Link, Revision};
 
-/// Makes `next` hold the closures of `roots`, with blocks from the `past` views, whose files must
-/// still be there. It does not look below a node that `is_whole`.
+/// Makes `next` hold the closures of `targets` but for their holes, with blocks from the `past`
+/// views, whose files must still be there. It does not look below a node that `is_whole`.
 pub(super) fn revive(
     next: &mut Edit,
     past: &[Arc<View>],
-    (reader, formats): (&Reader, &Formats),
-    roots: Vec<Cid>,
+    tools: (&Reader, &Formats),
+    targets: &[(Cid, Holes)],
     is_whole: impl Fn(&View, &Cid) -> Result<bool>,
 ) -> Result<()> {
+    let mut groups = HashMap::<_, Vec<_>>::new();
+    targets.iter().for_each(|(target, holes)| groups.entry(holes).or_default().push(*target));
+    groups.into_iter().try_for_each(|group| revive_alike(next, past, tools, group, &is_whole))
+}
+
+/// What a node is to the name.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Role {
+    Data,
+    /// In its history, with a tree or without.
+    Kept,
+    Thin,
+}
+
+fn revive_alike(
+    next: &mut Edit,
+    past: &[Arc<View>],
+    (reader, formats): (&Reader, &Formats),
+    (holes, targets): (&Holes, Vec<Cid>),
+    is_whole: &impl Fn(&View, &Cid) -> Result<bool>,
+) -> Result<()> {
+    let (role, thin) = (
+        if holes.is_thin() { Role::Kept } else { Role::Data },
+        HashSet::<_>::from_iter(&holes.thin),
+    );
+    let tips = targets.into_iter().chain(holes.kept.iter().copied()).map(|tip| (tip, role));
+    let roots = Vec::from_iter(tips.chain(holes.missing.map(|set| (set, Role::Data))));
+    // What was absent before the collection too is a hole.
+    let is_partial = holes.is_partial() && !past.is_empty();
     const BATCH: usize = 256;
     let (view, hash) = (next.reopen(), next.hash);
     let gone = || Fault::Collected(view.backend.to_string());
@@ -32,20 +61,26 @@ pub(super) fn revive(
         (Digests::new(hash.digest_len()), HashSet::new(), roots);
     while !stack.is_empty() {
         let mut batch = Vec::new();
-        for cid in stack.split_off(stack.len().saturating_sub(BATCH)) {
+        for (cid, role) in stack.split_off(stack.len().saturating_sub(BATCH)) {
+            if is_partial && !(hash.owns(&cid) && formats.codec(cid.codec()).is_some()) {
+                continue;
+            }
             let number =
                 hash.owns(&cid).then(|| numbers.insert(cid.hash().digest())).ok_or_else(gone)?;
-            if seen.insert((number, cid.codec())) && !is_whole(&view, &cid)? {
-                batch.push(cid);
+            if seen.insert((number, cid.codec(), role)) && !is_whole(&view, &cid)? {
+                batch.push((cid, role));
             }
         }
-        let digests: Vec<_> = batch.iter().map(|cid| cid.hash().digest()).collect();
+        let digests: Vec<_> = batch.iter().map(|(cid, _)| cid.hash().digest()).collect();
         let mut nodes = Vec::new();
-        for ((cid, digest), found) in batch.iter().zip(&digests).zip(view.find(&digests)?) {
+        for (((cid, _), digest), found) in batch.iter().zip(&digests).zip(view.find(&digests)?) {
             let Found { location, .. } = match found {
                 Some(found) => found,
                 None => {
-                    let found = bring_back(next, past, digest)?.ok_or_else(gone)?;
+                    let Some(found) = bring_back(next, past, digest)? else {
+                        is_partial.then(|| nodes.push(None)).ok_or_else(gone)?;
+                        continue;
+                    };
                     stamps.extend(revived.add(digest, found.location).map(|_| found.stamp));
                     found
                 }
@@ -55,14 +90,24 @@ pub(super) fn revive(
             );
         }
         let blocks = reader.read(&nodes, block_of)?.into_iter().zip(&batch).zip(&nodes);
-        for ((block, cid), _) in blocks.filter(|(_, node)| node.is_some()) {
+        for ((block, (cid, role)), _) in blocks.filter(|(_, node)| node.is_some()) {
             let block =
                 block.filter(|block| hash.verifies(cid.hash().digest(), block)).ok_or_else(gone)?;
+            let revision = (*role != Role::Data).then(|| Revision::decode(cid, &block)).flatten();
+            let is_thin = revision.is_some() && (*role == Role::Thin || thin.contains(cid));
+            let mut parents = Vec::from_iter(revision.iter().flat_map(Revision::parents));
+            let inherited = if is_thin { Role::Thin } else { Role::Kept };
             let mut push = |child: Link<'_>| {
-                stack.extend(child.to_cid());
+                let child = child.to_cid();
+                let parent = parents.iter().position(|&parent| Some(parent) == child);
+                match parent {
+                    Some(place) => stack.push((parents.swap_remove(place), inherited)),
+                    None => stack.extend(child.filter(|_| !is_thin).zip(Some(Role::Data))),
+                }
                 Ok(())
             };
-            formats.children(hash, Link::from(cid), &block, &mut push).map_err(|_| gone())?;
+            let hash = (!is_partial && !is_thin).then_some(hash);
+            formats.links(hash, Link::from(cid), &block, &mut push).map_err(|_| gone())?;
         }
     }
     if !stamps.is_empty() {

@@ -40,12 +40,20 @@ impl<'a, S: Store + ?Sized> Reader<'a, S> {
     }
 
     pub(super) fn resolve(&self, target: &Target) -> Result<Cid> {
-        match target {
-            Target::Cid(cid) => Ok(*cid),
-            _ => Ok(blocking::local(
-                job::resolve(target.clone(), None, Config::default()),
-                self.store,
-            )?),
+        let resolve = |target: Target, path| {
+            blocking::local(job::resolve(target, path, Config::default()), self.store)
+        };
+        let cid = match target {
+            Target::Name(name) if !name.as_str().contains('~') => {
+                return Ok(resolve(target.clone(), None)?);
+            }
+            Target::Name(_) => resolve(target.clone(), None)?,
+            Target::Cid(cid) => *cid,
+        };
+        // Any other failure is met again, with the path that it affects.
+        match resolve(cid.into(), "/".parse().ok()) {
+            Err(thin @ crate::Error::NotFound(NotFound::Thin(_))) => Err(thin.into()),
+            _ => Ok(cid),
         }
     }
 

@@ -27,6 +27,10 @@ impl Codec {
     pub const DAG_CBOR: Self = Self::new(0x71, cbor::links);
     /// dag-pb, the codec of UnixFS and of every CIDv0.
     pub const DAG_PB: Self = Self::new(0x70, dag_pb::links);
+    /// dag-jose, whose signed payload is a link.
+    pub const DAG_JOSE: Self = Self::new(0x85, super::dag_jose::links);
+    /// A public key of libp2p, which has no links.
+    pub const LIBP2P_KEY: Self = Self::leaf(0x72);
     /// dag-json.
     #[cfg(feature = "dag-json")]
     pub const DAG_JSON: Self = Self::new(0x0129, super::dag_json::links);
@@ -112,6 +116,17 @@ impl Formats {
         data: &[u8],
         on_child: &mut impl FnMut(Link<'_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
+        self.links(Some(hash), node, data, on_child)
+    }
+
+    /// Like [`Self::children`]. With no `hash`, it also shows the links that cannot be followed.
+    pub(crate) fn links(
+        &self,
+        hash: Option<HashFn>,
+        node: Link<'_>,
+        data: &[u8],
+        on_child: &mut impl FnMut(Link<'_>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
         self.flatten(hash, node.codec, data, usize::MAX, on_child).map_err(|error| {
             match (error, node.to_cid()) {
                 (Error::Corrupt(Corrupt::Bytes(cause)), Some(cid)) => {
@@ -124,7 +139,7 @@ impl Formats {
 
     fn flatten(
         &self,
-        hash: HashFn,
+        hash: Option<HashFn>,
         codec: u64,
         data: &[u8],
         parent_len: usize,
@@ -139,8 +154,11 @@ impl Formats {
         let mut visit = |cid: &[u8]| {
             let link = Link::parse(cid)?;
             match link.inline() {
-                None if link.is_ref(&hash) => on_child(link),
-                None => Err(self.foreign(hash, link).into()),
+                None => match hash.filter(|hash| !link.is_ref(hash)) {
+                    None => on_child(link),
+                    Some(hash) => Err(self.foreign(hash, link).into()),
+                },
+                Some(_) if hash.is_none() && self.codec(link.codec).is_none() => on_child(link),
                 Some(content) if content.len() > Self::MAX_INLINE => {
                     Err(Error::limit(Limit::Inline, Self::MAX_INLINE))
                 }
@@ -178,6 +196,8 @@ impl Default for Formats {
                 Codec::DAG_PB,
                 Codec::JSON,
                 Codec::CBOR,
+                Codec::DAG_JOSE,
+                Codec::LIBP2P_KEY,
                 #[cfg(feature = "dag-json")]
                 Codec::DAG_JSON,
             ],

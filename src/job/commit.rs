@@ -81,9 +81,11 @@ pub(super) async fn prepare(
     blocks: Vec<Block>,
 ) -> Result<(BTreeMap<Name, Cid>, Intake), Error> {
     dag.suspects().await;
-    let names = dag.port.names().await?;
+    let names = dag.names().await?;
     dag.port.ask(request::Intend { names: vec![name.clone()] }).await?;
 
+    let holes = names.get(name).map(|old| dag.holes_at(name, old));
+    dag.graph.takes_foreign |= holes.is_some_and(|holes| holes.is_partial());
     let mut intake = Intake::default();
     let added = intake.add(dag, blocks).await;
     intake.finish(dag).await.and(added)?;
@@ -114,6 +116,7 @@ impl MemoryStore {
             let draft = Draft { name: name.clone(), old, base: Base::Stated(old), root };
             let mut machine = Machine::new(config.limits, |port: Port| async move {
                 let (mut dag, mut intake) = (Dag::open(&port, &config).await?, Intake::default());
+                dag.load_holes().await;
                 let anchors = dag.graph.known(&old);
                 intake.closure.anchor(&dag, &anchors, &[]).await?;
                 commit_one(&mut dag, &mut intake, draft, &Commit::default()).await

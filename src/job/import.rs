@@ -25,6 +25,9 @@ pub struct Import {
     pub force: bool,
     /// Whether missing blocks are listed in [`Imported::missing`], and do not fail the job.
     pub keep_going: bool,
+    /// Whether links that lead out of the file and the store become holes. So does a link with
+    /// another hash function or an unknown codec, and a section with another is passed over.
+    pub partial: bool,
     /// Limits and formats.
     pub config: Config,
 }
@@ -32,7 +35,8 @@ pub struct Import {
 impl Import {
     /// Binds the root as it is, under `name`.
     pub fn new(name: Name) -> Self {
-        Self { name, commit: None, force: false, keep_going: false, config: Config::default() }
+        let (commit, force, keep_going, partial, config) = Default::default();
+        Self { name, commit, force, keep_going, partial, config }
     }
 }
 
@@ -63,7 +67,11 @@ pub fn import(options: Import) -> Machine<Imported> {
 
 async fn run(port: Port, options: Import) -> Result<Imported, Error> {
     port.enter(Stage::Transferring);
-    let mut file = File { reader: Reader::file(options.config.limits.frame), piece: Bytes::new() };
+    let mut file = File {
+        reader: Reader::file(options.config.limits.frame),
+        piece: Bytes::new(),
+        skips_foreign: false,
+    };
     let Some(Item::Roots(mut roots)) = file.next(&port).await? else {
         unreachable!("a reader finds the header first, or fails");
     };
@@ -94,8 +102,16 @@ async fn run(port: Port, options: Import) -> Result<Imported, Error> {
     }
     roots.extend(stored);
     let nodes = dag.graph.nodes(&roots)?;
-    let local = port.names().await?;
+    let local = dag.names().await?;
+    if options.partial && dag.holed.is_none() {
+        return Err(Unsupported::Holes.into());
+    }
+    (intake.leeway.partial, file.skips_foreign) = (options.partial, options.partial);
     let olds: Vec<_> = names.iter().map(|name| local.get(name).copied()).collect();
+    let holed = Vec::from_iter(
+        names.iter().zip(&olds).map(|(name, &old)| intake.admits_holes(&dag, name, old)),
+    );
+    dag.graph.takes_foreign = holed.contains(&true);
     dag.ancestry.listening = olds.iter().any(Option::is_some);
     port.ask(request::Intend { names: names.clone() }).await?;
 
@@ -105,8 +121,13 @@ async fn run(port: Port, options: Import) -> Result<Imported, Error> {
     port.enter(Stage::Checking);
     super::anchor(&mut intake.closure, &mut dag, olds.iter().flatten().copied(), &local).await?;
     // Stray blocks in the file may lack what they like.
-    let (proof, gaps) = intake.closure.prove(&mut dag, &nodes).await?;
+    let whole = nodes.iter().zip(&holed).filter(|(_, holed)| !**holed).map(|(&node, _)| node);
+    let (mut proof, gaps) = intake.closure.prove(&mut dag, &Vec::from_iter(whole)).await?;
     let mut absent = gaps.into_absent()?;
+    for place in (0..nodes.len()).filter(|&place| holed[place] && options.commit.is_none()) {
+        let (claim, excuse) = intake.claim(&mut dag, &names[place], olds[place], nodes[place]);
+        absent.extend(claim.prove(&mut dag, excuse, &mut proof).await?);
+    }
     let missing = dag.graph.sorted_cids(&absent);
     absent.retain(|&node| dag.damaged.contains(node));
     dag.discard(&absent).await?;
@@ -114,7 +135,9 @@ async fn run(port: Port, options: Import) -> Result<Imported, Error> {
     port.enter(Stage::Binding);
     let (force, mut drafts, mut updates) = (options.force, Vec::new(), Vec::new());
     for (((name, old), &root), node) in names.into_iter().zip(olds).zip(&roots).zip(nodes) {
-        match options.commit.is_some() && proof.covers(node) {
+        match options.commit.is_some()
+            && (proof.covers(node) || intake.admits_holes(&dag, &name, old))
+        {
             true => drafts.push(Draft { name, old, base: Base::Latest { force }, root }),
             false => updates.push(Update { name, old, new: root, force: force.into() }),
         }
@@ -147,6 +170,7 @@ fn hash_of(config: &Config, cid: &Cid) -> Result<HashFn, Error> {
 struct File {
     reader: Reader,
     piece: Bytes,
+    skips_foreign: bool,
 }
 
 impl File {
@@ -175,6 +199,9 @@ impl File {
             while let Some(Item::Section(cid, data)) =
                 self.reader.next(&mut self.piece).map_err(|e| self.locate(e))?
             {
+                if self.skips_foreign && !dag.graph.hash().owns(&cid) {
+                    continue;
+                }
                 intake.accept_at(self.reader.offset(), cid, data);
                 if intake.is_full(dag) {
                     intake.flush(dag).await?;

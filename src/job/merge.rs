@@ -10,7 +10,7 @@ use crate::dag::{
     self, Base, Change, Commit, Conflict, Dag, Draft, Force, Intake, Node, Status, Update,
 };
 use crate::error::{Error, Malformed, NotFound};
-use crate::format::{Name, Target};
+use crate::format::{Holes, Name, Target};
 use crate::machine::{Config, Machine};
 use crate::tree::{self, Builder, Clash, OnConflict, Ref};
 use crate::wire::{Capabilities, Capability};
@@ -29,6 +29,8 @@ pub struct Merge {
     /// will be pushed: a peer that knows no merges fast-forwards only along `prev`. For its sake,
     /// a revision is then made even if ours has merged theirs already, by another parent.
     pub follow_other: bool,
+    /// What `other` lacks, if it is a CID. A name has its own record.
+    pub holes: Holes,
     /// The message and time of the merge.
     pub commit: Commit,
     /// Limits and formats.
@@ -38,8 +40,8 @@ pub struct Merge {
 impl Merge {
     /// Merges `other` into `name`, unless some entry clashes.
     pub fn new(name: Name, other: impl Into<Target>) -> Self {
-        let (on_conflict, commit, config) = Default::default();
-        Self { name, other: other.into(), on_conflict, follow_other: false, commit, config }
+        let (on_conflict, holes, commit, config) = Default::default();
+        Self { name, other: other.into(), on_conflict, follow_other: false, holes, commit, config }
     }
 
     /// Merges the target that a pull fetched and could not bind, if a push back could be refused
@@ -51,7 +53,8 @@ impl Merge {
             Status::Conflict(Conflict::Ahead) => !capabilities.contains(Capability::StatusDetail),
             _ => false,
         })?;
-        Some(Self { follow_other: true, ..Self::new(change.name.clone(), theirs) })
+        let holes = change.holes.as_deref().cloned().unwrap_or_default();
+        Some(Self { follow_other: true, holes, ..Self::new(change.name.clone(), theirs) })
     }
 }
 
@@ -88,7 +91,8 @@ async fn attempt(dag: &mut Dag, options: &Merge) -> Result<Option<Merged>, Error
     let name = options.name.clone();
     let (names, mut intake) = prepare(dag, &name, Vec::new()).await?;
     let old = *names.get(&name).ok_or_else(|| NotFound::Name(name.clone()))?;
-    let new = dag.look_up(&options.other, &names).await?;
+    let (new, holes) = super::holes::look_up(dag, &options.other, &names).await?;
+    intake.leeway.offered = if holes.is_whole() { options.holes.clone() } else { holes };
     let (ours, theirs) = (dag.graph.node(&old)?, dag.graph.node(&new)?);
     dag.require(&[theirs]).await?;
     let update = Update { name: name.clone(), old: Some(old), new, force: Force::No };
@@ -102,7 +106,7 @@ async fn attempt(dag: &mut Dag, options: &Merge) -> Result<Option<Merged>, Error
     } else if !(dag.ancestry.is_revision(ours) && dag.ancestry.is_revision(theirs)) {
         plain(update.into_change(Status::Conflict(Conflict::Unordered)))
     } else if bases == [ours] {
-        let proof = intake.closure.require(dag, &[theirs]).await?;
+        let proof = intake.require(dag, &name, Some(old), theirs).await?;
         plain(dag::bind(dag, vec![update], &proof).await?.remove(0))
     } else {
         let base = base_tree(dag, &mut intake, bases, &mut { MAX_BASE_MERGES }).await?;

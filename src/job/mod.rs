@@ -6,6 +6,7 @@
 mod commit;
 mod diff;
 mod export;
+mod holes;
 mod import;
 mod log;
 mod merge;
@@ -15,11 +16,12 @@ mod verify;
 pub use commit::{commit, commit_merge, commit_on};
 pub use diff::{Diff, Difference, Edit, diff};
 pub use export::{Export, export};
+pub use holes::{Keep, Truncated, kept, missing, truncate};
 pub use import::{Import, Imported, import};
 pub use log::log;
 pub use merge::{Merge, Merged, merge, merge_bases, revert};
-pub use names::{bind, remove, resolve};
-pub use verify::{Reachable, Verified, reachable, verify};
+pub use names::{bind, bind_partial, remove, resolve};
+pub use verify::{Reachable, Verified, reachable, reachable_with, verify};
 
 pub use crate::dag::Commit;
 pub use crate::tree::{Clash, ClashKind, OnConflict};

@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 
 use bytes::Bytes;
 
+use super::Rules;
 use super::plan::{Fetched, Planner, Read};
 use crate::dag::{Dag, Expanded, Node};
 use crate::error::Error;
@@ -40,7 +41,7 @@ impl Lookahead {
     }
 
     /// Files the answers that have come.
-    pub(super) fn collect(&mut self, dag: &mut Dag) {
+    pub(super) fn collect(&mut self, dag: &mut Dag, rules: &Rules) {
         let Self { planner, flights, verify } = self;
         flights.retain(|(read, ticket)| {
             let Some(answer) = ticket.try_take() else { return true };
@@ -48,7 +49,8 @@ impl Lookahead {
             match answer {
                 Ok(blocks) => {
                     dag.expand_batch(&read.nodes[..blocks.len()], blocks, |dag, node, block| {
-                        planner.file(node, open(dag, node, block, *verify));
+                        let fetched = open(dag, node, block, *verify);
+                        planner.file(node, fetched.map(|it| rules.trim(dag, node, it)));
                     });
                 }
                 Err(error) => {
@@ -62,18 +64,19 @@ impl Lookahead {
         dag.port.hold_blocks(planner.bytes());
     }
 
-    /// Fetches a stretch of the chain from `tip`, as far as the walk `needs` it.
+    /// Fetches a stretch of the chain from `tip`, as far as the walk needs it.
     pub(super) async fn follow(
         &mut self,
         dag: &mut Dag,
         tip: Node,
-        needs: impl Fn(Node) -> bool,
+        rules: &Rules,
     ) -> Result<(), Error> {
         if tip.leaf || self.planner.knows(tip) || !self.planner.has_room() {
             return Ok(());
         }
-        dag.follow(tip, |_, node, data, children| {
-            needs(node) && self.planner.offer(node, Fetched { data, children: children.to_vec() })
+        dag.follow(tip, |dag, node, data, children| {
+            let fetched = rules.trim(dag, node, Fetched { data, children: children.to_vec() });
+            rules.enters(node) && self.planner.offer(node, fetched)
         })
         .await
     }

@@ -2,6 +2,7 @@
 
 mod bases;
 mod batcher;
+mod cut;
 mod encode;
 mod guess;
 mod lookahead;

@@ -4,6 +4,7 @@ use alloc::{boxed::Box, vec::Vec};
 use core::{future::poll_fn, pin::pin, task::Poll};
 
 use bytes::{Bytes, BytesMut};
+use hashbrown::HashSet;
 
 use super::lookahead::Lookahead;
 use super::plan::Fetched;
@@ -43,6 +44,10 @@ pub(crate) struct Rules {
     pub(crate) lost: Option<Vec<Node>>,
     /// Roots that a repair pack lists, but neither carries nor enters.
     pub(crate) withheld: NodeSet,
+    /// Revisions that go without their trees.
+    pub(crate) bare: NodeSet,
+    /// Holes, and history that the sink holds.
+    pub(crate) skipped: HashSet<Node>,
 }
 
 #[derive(Clone, Copy)]
@@ -212,11 +217,11 @@ impl Packer {
     ) -> Result<Fetched, Error> {
         // What lies beside a chain is needed only after all of it.
         if !speculate {
-            self.lookahead.follow(dag, node, |node| self.rules.enters(node)).await?;
+            self.lookahead.follow(dag, node, &self.rules).await?;
         }
         poll_fn(|_| {
             dag.port.check_output()?;
-            self.lookahead.collect(dag);
+            self.lookahead.collect(dag, &self.rules);
             if let Some(fetched) = self.lookahead.planner.take(node) {
                 return Poll::Ready(fetched);
             }
@@ -236,7 +241,7 @@ impl Packer {
         let port = dag.port.clone();
         let mut writable = pin!(port.writable());
         poll_fn(|cx| {
-            self.lookahead.collect(dag);
+            self.lookahead.collect(dag, &self.rules);
             if speculate && self.lookahead.planner.runs_low() {
                 self.request(dag, stack, true);
             }
@@ -293,8 +298,20 @@ impl Rules {
     }
 
     #[inline]
-    fn enters(&self, node: Node) -> bool {
-        !self.visited.contains(node) && !self.exclusion.prunes(node)
+    pub(crate) fn enters(&self, node: Node) -> bool {
+        !self.visited.contains(node)
+            && !self.exclusion.prunes(node)
+            && !node.is_foreign()
+            && !self.skipped.contains(&node)
+    }
+
+    /// Drops the children of `node` that the walk does not go on to.
+    #[inline]
+    pub(super) fn trim(&self, dag: &Dag, node: Node, mut fetched: Fetched) -> Fetched {
+        if self.bare.contains(node) {
+            fetched.children = dag.ancestry.parents(node).collect();
+        }
+        fetched
     }
 
     /// A filter hit says nothing about children, so it hides this block but not its subtree.

@@ -2,6 +2,8 @@
 
 use alloc::{collections::BTreeMap, string::ToString, vec::Vec};
 
+use core::num::NonZeroU64;
+
 use cid::Cid;
 
 use crate::dag::Commit;
@@ -37,6 +39,11 @@ pub struct Pull {
     /// Trust nothing local: hash all that the selected names reach, and fetch what is damaged or
     /// absent.
     pub repair: bool,
+    /// Fetch the trees of just so many levels of each history, which may deepen a thin name:
+    /// `u64::MAX` fetches all that the remote has. By default each new revision comes with its tree.
+    pub depth: Option<NonZeroU64>,
+    /// Take names whose links lead out of them.
+    pub partial: bool,
     /// Report what would change, and change nothing.
     pub dry_run: bool,
     /// Capabilities, limits and formats.
@@ -64,6 +71,8 @@ impl Pull {
             mirror: Mirror::Off,
             filter: Filter::Orphans,
             repair: false,
+            depth: None,
+            partial: false,
             dry_run: false,
             config: Config::default(),
         }
@@ -115,6 +124,8 @@ pub struct Push {
     /// Have the server hash all that the selected names reach there, and send what is damaged or
     /// absent.
     pub repair: bool,
+    /// Ask the server to take names whose links lead out of them.
+    pub partial: bool,
     /// Report what would change if the server allowed it all, and change nothing.
     pub dry_run: bool,
     /// Capabilities, limits and formats.
@@ -130,7 +141,15 @@ impl Push {
     /// Pushes the selected names.
     pub fn names(select: Selection) -> Self {
         let (force, config) = (Selection::none(), Config::default());
-        Self { select, force, mirror: Mirror::Off, repair: false, dry_run: false, config }
+        Self {
+            select,
+            force,
+            mirror: Mirror::Off,
+            repair: false,
+            partial: false,
+            dry_run: false,
+            config,
+        }
     }
 }
 
@@ -148,6 +167,8 @@ pub struct Policy {
     pub force: bool,
     /// Whether a push may delete names.
     pub delete: bool,
+    /// Whether a push may give a name holes: thin history, or links that lead out of it.
+    pub partial: bool,
     /// Whether to serve any stored ref, even one that no exposed name reaches.
     pub any_ref: bool,
     /// Which blocks to tell a push client about. [`Filter::Orphans`] stands for what earlier cut
@@ -164,6 +185,7 @@ impl Default for Policy {
             push: false,
             force: false,
             delete: false,
+            partial: false,
             any_ref: false,
             filter: Filter::Orphans,
             config: Config::default(),
@@ -188,15 +210,25 @@ setters!(Pull {
     mirror: Mirror,
     filter: Filter,
     repair: bool,
+    depth: Option<NonZeroU64>,
+    partial: bool,
     dry_run: bool,
     config: Config
 });
-setters!(Push { force: Selection, mirror: Mirror, repair: bool, dry_run: bool, config: Config });
+setters!(Push {
+    force: Selection,
+    mirror: Mirror,
+    repair: bool,
+    partial: bool,
+    dry_run: bool,
+    config: Config
+});
 setters!(Policy {
     expose: Selection,
     push: bool,
     force: bool,
     delete: bool,
+    partial: bool,
     any_ref: bool,
     filter: Filter,
     config: Config

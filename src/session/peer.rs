@@ -39,6 +39,9 @@ impl Peer {
         if !config.capabilities.contains(Capability::Zstd) {
             config.capabilities = config.capabilities.without(Capability::Delta);
         }
+        if !config.capabilities.contains(Capability::Repair) {
+            config.capabilities = config.capabilities.without(Capability::Holes);
+        }
         let hash = HashFn::default();
         let decoder = Decoder::new(hash, config.limits);
         Self { port, decoder, config, hash, capabilities: None, greeting: Vec::new() }
@@ -114,7 +117,9 @@ impl Peer {
             Err(error) => return Err(error),
         };
         let theirs = |cap: &Capability| hello.caps.iter().any(|word| word == cap.as_str());
-        self.capabilities = Some(self.config.capabilities.iter().filter(theirs).collect());
+        let both: Capabilities = self.config.capabilities.iter().filter(theirs).collect();
+        let repairs = both.contains(Capability::Repair);
+        self.capabilities = Some(if repairs { both } else { both.without(Capability::Holes) });
         match self.can(Capability::Keepalive) {
             true => self.port.pulse(|pulse| pulse.negotiated = true),
             false => self.decoder.refuse_keepalives(),

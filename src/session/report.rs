@@ -5,7 +5,7 @@ use alloc::{collections::BTreeMap, vec::Vec};
 use cid::Cid;
 
 use crate::dag::{Change, Status};
-use crate::format::Name;
+use crate::format::{Holes, Name};
 use crate::machine::Progress;
 use crate::wire::{Capabilities, Op};
 
@@ -25,6 +25,8 @@ pub struct Report {
     pub changes: Vec<Change>,
     /// The names that the source advertised.
     pub advertised: BTreeMap<Name, Cid>,
+    /// The holes that it declared for them.
+    pub holes: BTreeMap<Name, Holes>,
     /// At a sink, the refs that it needed and did not get. At a source, those that it could not read.
     pub missing: Vec<Cid>,
 }
@@ -33,7 +35,15 @@ impl Report {
     pub(super) fn new(op: Op, advertised: BTreeMap<Name, Cid>, mut changes: Vec<Change>) -> Self {
         changes.sort_by(|a, b| a.name.cmp(&b.name));
         let (capabilities, progress) = (Capabilities::NONE, Progress::default());
-        Self { op, capabilities, progress, changes, advertised, missing: Vec::new() }
+        Self {
+            op,
+            capabilities,
+            progress,
+            changes,
+            advertised,
+            holes: BTreeMap::new(),
+            missing: Vec::new(),
+        }
     }
 
     /// Whether every name is as it was asked to be.

@@ -9,9 +9,11 @@ use hashbrown::{HashMap, HashSet};
 
 use super::orphans::Orphans;
 use super::receipts::Receipts;
-use super::{Lease, Mark, Store, StoreResult, Swap, Swapped, check_hashes, follow_prev, get_each};
+use super::{
+    Lease, Mark, Rebind, Store, StoreResult, Swap, Swapped, check_hashes, follow_prev, get_each,
+};
 use crate::error::StoreError;
-use crate::format::{Block, Codec, Digests, HashFn, Multihash, Name, Selection};
+use crate::format::{Block, Codec, Digests, HashFn, Holes, Multihash, Name, Selection};
 
 #[cfg(feature = "std")]
 type Lock<T> = spin::rwlock::RwLock<T, spin::relax::Yield>;
@@ -41,6 +43,7 @@ struct Content {
     /// Blocks that were discarded once. They may lie under any root, whatever their number.
     mended: HashSet<u32>,
     names: BTreeMap<Name, Cid>,
+    holes: BTreeMap<Name, Holes>,
     marks: HashMap<Cid, (Mark, BTreeSet<Name>)>,
     orphans: Orphans,
     receipts: Receipts,
@@ -61,6 +64,7 @@ impl MemoryStore {
             blocks: Vec::new(),
             mended: HashSet::new(),
             names: BTreeMap::new(),
+            holes: BTreeMap::new(),
             marks: HashMap::new(),
             orphans: Orphans::default(),
             receipts: Receipts::default(),
@@ -83,7 +87,7 @@ impl MemoryStore {
 
     /// Points `name` at `target`, whose whole closure the caller has stored.
     pub fn set(&self, name: &Name, target: Cid) {
-        self.0.write().set(name, Some(target));
+        self.0.write().set(name, Some(target), &Holes::default());
     }
 
     /// Where `name` points.
@@ -142,15 +146,43 @@ impl Content {
         }
     }
 
-    fn set(&mut self, name: &Name, target: Option<Cid>) {
+    fn set(&mut self, name: &Name, target: Option<Cid>, holes: &Holes) {
+        match holes.is_whole() {
+            true => self.holes.remove(name),
+            false => self.holes.insert(name.clone(), holes.clone()),
+        };
         let Some(target) = target else {
             self.names.remove(name);
             return;
         };
         self.names.insert(name.clone(), target);
         let now = Mark(self.blocks.len() as u64);
-        self.marks.entry(target).or_insert((now, BTreeSet::new())).1.insert(name.clone());
+        if let Some(root) = holes.marked(&target) {
+            self.marks.entry(root).or_insert((now, BTreeSet::new())).1.insert(name.clone());
+        }
         self.orphans.bound(name);
+    }
+
+    /// Applies each swap whose name has the old holes beside it, if any are given.
+    fn swap<'a>(
+        &mut self,
+        swaps: impl Iterator<Item = (&'a Swap, Option<&'a Holes>, &'a Holes)>,
+    ) -> Vec<Swapped> {
+        let (mut results, mut moved, whole) = (Vec::new(), HashSet::new(), Holes::default());
+        for (Swap { name, old, new }, old_holes, holes) in swaps {
+            let current = self.names.get(name).copied();
+            let is_stale =
+                old_holes.is_some_and(|old| old != self.holes.get(name).unwrap_or(&whole));
+            if current != *old || is_stale {
+                results.push(Swapped::Lost(current));
+                continue;
+            }
+            self.set(name, *new, holes);
+            moved.insert(name);
+            results.push(Swapped::Done);
+        }
+        self.receipts.close(|name| moved.contains(name));
+        results
     }
 
     fn keys(&self, ids: impl Iterator<Item = u32>) -> Vec<Multihash> {
@@ -185,19 +217,20 @@ impl Store for MemoryStore {
     }
 
     fn bind(&self, swaps: &[Swap]) -> StoreResult<Vec<Swapped>> {
-        let mut content = self.0.write();
-        let apply = |swap: &Swap| match content.names.get(&swap.name).copied() {
-            current if current != swap.old => Swapped::Lost(current),
-            _ => {
-                content.set(&swap.name, swap.new);
-                Swapped::Done
-            }
+        let whole = Holes::default();
+        Ok(self.0.write().swap(swaps.iter().map(|swap| (swap, None, &whole))))
+    }
+
+    fn holed(&self) -> StoreResult<Option<Vec<(Name, Cid, Holes)>>> {
+        let content = self.0.read();
+        let entry = |(name, holes): (&Name, &Holes)| {
+            Some((name.clone(), *content.names.get(name)?, holes.clone()))
         };
-        let results: Vec<_> = swaps.iter().map(apply).collect();
-        let done = swaps.iter().zip(&results).filter(|(_, result)| **result == Swapped::Done);
-        let moved: HashSet<_> = done.map(|(swap, _)| &swap.name).collect();
-        content.receipts.close(|name| moved.contains(name));
-        Ok(results)
+        Ok(Some(content.holes.iter().filter_map(entry).collect()))
+    }
+
+    fn rebind(&self, rebinds: &[Rebind]) -> StoreResult<Vec<Swapped>> {
+        Ok(self.0.write().swap(rebinds.iter().map(|it| (&it.swap, Some(&it.old), &it.new))))
     }
 
     fn hash(&self) -> StoreResult<Option<HashFn>> {
@@ -263,7 +296,12 @@ impl Store for MemoryStore {
 
     fn suspects(&self) -> StoreResult<Vec<Name>> {
         let content = self.0.read();
-        let unmarked = content.names.iter().filter(|(_, root)| !content.marks.contains_key(*root));
+        let is_marked = |name: &Name, root: &Cid| match content.holes.get(name) {
+            None => content.marks.contains_key(root),
+            Some(holes) => (holes.marked(root).and_then(|root| content.marks.get(&root)))
+                .is_some_and(|(_, names)| names.contains(name)),
+        };
+        let unmarked = content.names.iter().filter(|(name, root)| !is_marked(name, root));
         Ok(unmarked.map(|(name, _)| name.clone()).collect())
     }
 

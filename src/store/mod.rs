@@ -15,7 +15,7 @@ pub use memory::MemoryStore;
 pub use request::{Reply, Request};
 
 use crate::error::StoreError;
-use crate::format::{Block, HashFn, Multihash, Name, RevisionLinks, Selection};
+use crate::format::{Block, HashFn, Holes, Multihash, Name, RevisionLinks, Selection};
 
 /// The result of a store operation.
 pub type StoreResult<T> = Result<T, StoreError>;
@@ -64,8 +64,9 @@ macro_rules! operations {
         /// A [`Store`] that passes on to another every operation that it does not override.
         ///
         /// So it keeps that store's hints and leases, which a store with only the five required
-        /// methods would lose. Blocks also leave through `history`, and names through `read_name`
-        /// and `suspects`, so a wrapper that hides or changes them overrides those too.
+        /// methods would lose. Blocks also leave through `history`, and names through `read_name`,
+        /// `holed` and `suspects`, and `rebind` moves names. So a wrapper that hides, changes or
+        /// guards them overrides those too.
         ///
         /// ```
         /// use dagsync::{Block, MemoryStore, Store, StoreError, StoreResult};
@@ -177,6 +178,18 @@ operations! {
     /// use [`job::bind`](crate::job::bind).
     fn bind(&self, swaps: &[Swap]) -> Vec<Swapped>;
 
+    /// Each name that has holes, with its target, as of one moment. `None` if the store records
+    /// none, and then all that would make one is `UNSUPPORTED`.
+    fn holed(&self) -> Option<Vec<(Name, Cid, Holes)>> = Ok(None);
+
+    /// Like `bind`, for names that are to have holes. Each must still have its old target and its
+    /// old holes. A name that `bind` moves, or binds again, has none.
+    ///
+    /// The mark goes to [`Holes::marked`], and the name is a suspect unless it has given that mark
+    /// itself. [`job::reachable_with`](crate::job::reachable_with) finds what such names keep alive.
+    fn rebind(&self, rebinds: &[Rebind]) -> Vec<Swapped> =
+        Err(StoreError::new("the store cannot record holes"));
+
     /// The store's hash function, which is sha2-256 by default.
     ///
     /// `None` means that the store is new, and will take the one that `begin` gives it.
@@ -273,6 +286,17 @@ pub struct Swap {
     pub old: Option<Cid>,
     /// Where it is to point.
     pub new: Option<Cid>,
+}
+
+/// A compare-and-swap of one name together with its holes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rebind {
+    /// The name and its targets.
+    pub swap: Swap,
+    /// The holes that it must have now.
+    pub old: Holes,
+    /// Those that it is to have.
+    pub new: Holes,
 }
 
 /// The result of a [`Swap`].

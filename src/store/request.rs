@@ -11,9 +11,9 @@ use bytes::Bytes;
 use cid::Cid;
 use spin::mutex::SpinMutex;
 
-use super::{AsyncStore, Immediate, Lease, Mark, Store, StoreResult, Swap, Swapped};
+use super::{AsyncStore, Immediate, Lease, Mark, Rebind, Store, StoreResult, Swap, Swapped};
 use crate::error::StoreError;
-use crate::format::{Block, HashFn, Multihash, Name, Selection};
+use crate::format::{Block, HashFn, Holes, Multihash, Name, Selection};
 
 macro_rules! requests {
     ($($query:ident, $method:ident($($field:ident: $type:ty),*) as ($($arg:expr),*) -> $answer:ty
@@ -86,6 +86,9 @@ requests! {
     Names, names() as () -> Vec<(Name, Cid)>;
     Bind, bind(swaps: Vec<Swap>) as (swaps) -> Vec<Swapped>,
         where |answer| |query: &Bind| answer.len() == query.swaps.len();
+    Holed, holed() as () -> Option<Vec<(Name, Cid, Holes)>>;
+    Rebinds, rebind(rebinds: Vec<Rebind>) as (rebinds) -> Vec<Swapped>,
+        where |answer| |query: &Rebinds| answer.len() == query.rebinds.len();
     Hash, hash() as () -> Option<HashFn>;
     Begin, begin(hash: HashFn) as (*hash) -> Lease;
     End, end() as () -> ();

@@ -12,6 +12,8 @@ super::words! {
         Delta = "delta",
         /// A Bloom filter keeps blocks that the sink already holds out of the pack.
         Filter = "filter",
+        /// A name may be thin or partial. It needs `repair`.
+        Holes = "holes",
         /// A side that is busy says so. It is listed only for a host that takes a
         /// [`Keepalive`](crate::Keepalive).
         Keepalive = "keepalive",

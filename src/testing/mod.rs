@@ -16,6 +16,7 @@
 
 mod blocks;
 mod hints;
+mod holes;
 mod names;
 mod receipts;
 mod subject;
@@ -45,6 +46,7 @@ pub async fn check_async(store: &impl Serve) -> Result<(), Breach> {
     Rule::Race.judge(subject.session(names::check_overlap(subject)).await)?;
     Rule::Hints.judge(hints::check(subject).await)?;
     Rule::Receipts.judge(receipts::check(subject).await)?;
+    Rule::Holes.judge(subject.session(holes::check(subject)).await)?;
     Rule::Sync.judge(sync::check(subject).await)?;
     Rule::Discard.judge(subject.session(hints::check_discard(subject)).await)
 }
@@ -113,6 +115,8 @@ pub enum Rule {
     Hints,
     /// `received` lists only what is on an open receipt within the scope.
     Receipts,
+    /// `rebind` swaps a name together with its holes, `holed` lists them, and they get no mark.
+    Holes,
     /// Real sessions fill the store and read it back.
     Sync,
     /// `discard` forgets the blocks and every mark, or fails.
@@ -136,6 +140,7 @@ impl fmt::Display for Rule {
             Self::Race => "only one of several racing swaps wins",
             Self::Hints => "hints never claim more than is true",
             Self::Receipts => "`received` lists only what pushes within the scope delivered",
+            Self::Holes => "holes are swapped with their name",
             Self::Sync => "a sync moves every block and name",
             Self::Discard => "`discard` forgets the blocks and all marks",
         })

@@ -13,12 +13,16 @@ use crate::format::{Codec, Path, RevisionLinks};
 impl Dag {
     /// The root of `target` if it is a revision, and otherwise `target` itself.
     pub(crate) async fn tree(&mut self, target: Cid) -> Result<Ref, Error> {
-        let target = Ref::from(&target);
+        let (cid, target) = (target, Ref::from(&target));
         if target.link().codec() != Codec::DAG_CBOR.code() {
             return Ok(target);
         }
         let block = self.block(&target).await?;
-        Ok(RevisionLinks::parse(Codec::DAG_CBOR.code(), &block).map_or(target, |r| r.root.into()))
+        let Some(revision) = RevisionLinks::parse(Codec::DAG_CBOR.code(), &block) else {
+            return Ok(target);
+        };
+        self.refuse_thin(&cid, revision.root).await?;
+        Ok(revision.root.into())
     }
 
     /// The entry at `path` under the UnixFS node `at`, if there is one.

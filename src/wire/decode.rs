@@ -10,7 +10,7 @@ use super::message::{Hello, Message, Op, Refs, Resolved, VERSION, Verdict, Want,
 use super::{Bloom, Encode};
 use crate::error::{Corrupt, Error, Limit, Malformed, PeerText, Unsupported};
 use crate::format::cbor::{self, Token};
-use crate::format::{HashFn, Link, Name, Path, Pattern};
+use crate::format::{HashFn, Holes, Link, Name, Path, Pattern};
 
 impl Message {
     /// Parses the body of a frame, in a session whose stores use `hash`.
@@ -79,14 +79,19 @@ impl<'a> Reader<'a> {
             "refs" => Message::Refs(Refs {
                 refs: self.key("refs")?.bindings()?,
                 force: self.optional("force", |r| r.list(Self::name))?,
+                holes: self.optional("holes", |r| r.by_name(Self::holes))?,
                 mirror: self.optional("mirror", |r| r.list(Self::pattern))?,
                 repair: self.optional("repair", |r| typed(r.d.bool()))?,
+                partial: self.optional("partial", |r| typed(r.d.bool()))?,
             }),
             "want" => Message::Want(Want {
                 mirror: self
                     .key("mode")?
                     .word(|mode| ["add", "mirror"].contains(&mode).then_some(mode == "mirror"))?,
+                depth: self
+                    .optional("depth", |r| Ok(Some(r.uint()?).filter(|&depth| depth > 0)))?,
                 force: self.optional("force", |r| r.list(Self::name))?,
+                holes: self.optional("holes", |r| typed(r.d.bool()))?,
                 names: self.key("names")?.bindings()?,
                 roots: self.key("roots")?.list(Self::wanted)?,
             }),
@@ -105,6 +110,7 @@ impl<'a> Reader<'a> {
                 refs if refs.is_empty() => return Err(Malformed("`missing` lists nothing").into()),
                 refs => Message::Missing(refs),
             },
+            "holes" => Message::Holes(self.key("names")?.by_name(|r| r.list(Self::link))?),
             "done" => Message::Done,
             "ref-status" => Message::RefStatus {
                 old: self.optional("old", |r| r.link().map(Some))?,
@@ -168,8 +174,37 @@ impl<'a> Reader<'a> {
     }
 
     fn bindings(&mut self) -> Result<BTreeMap<Name, Cid>, Error> {
+        self.by_name(Self::link)
+    }
+
+    fn by_name<T>(
+        &mut self,
+        read: impl Fn(&mut Self) -> Result<T, Error>,
+    ) -> Result<BTreeMap<Name, T>, Error> {
         let len = typed(self.d.map())?;
-        Ok(self.entries(len, |r| Ok((r.name()?, r.link()?)))?.into_iter().collect())
+        Ok(self.entries(len, |r| Ok((r.name()?, read(r)?)))?.into_iter().collect())
+    }
+
+    fn holes(&mut self) -> Result<Holes, Error> {
+        // The next name may be spelled like a field, so only so many are looked for.
+        let mut left = typed(self.d.map())?.unwrap_or(0);
+        let mut has = |reader: &mut Self, key| {
+            let found = left > 0 && reader.d.probe().str().is_ok_and(|found| found == key);
+            left -= u64::from(found);
+            found
+        };
+        let mut holes = Holes::default();
+        if has(self, "kept") {
+            holes.kept = self.key("kept")?.list(Self::link)?;
+        }
+        if has(self, "thin") {
+            holes.thin = self.key("thin")?.list(Self::link)?;
+        }
+        if has(self, "count") {
+            holes.count = self.key("count")?.uint()?;
+            holes.missing = Some(self.key("missing")?.link()?);
+        }
+        if holes.is_whole() { Err(Malformed("a name's holes are empty").into()) } else { Ok(holes) }
     }
 
     fn entries<T>(

@@ -6,7 +6,7 @@ use cid::Cid;
 
 use super::message::{Hello, Message, Refs, Resolved, VERSION, Want, Wanted};
 use crate::format::cbor::{self, Writer, Written, write_link, write_list};
-use crate::format::{Name, varint};
+use crate::format::{Holes, Name, varint};
 
 impl Message {
     /// The message as canonical CBOR.
@@ -74,6 +74,10 @@ impl Encode for Message {
                 open(e, 1, &[])?;
                 write_list(e.str("refs")?, refs, write_link)
             }
+            Self::Holes(names) => {
+                open(e, 1, &[])?;
+                write_map(e.str("names")?, names, |e, refs| write_list(e, refs, write_link))
+            }
             Self::RefStatus { name, status, old, reason } => {
                 open(e, 2, &[old.is_some(), reason.is_some()])?;
                 if let Some(old) = old {
@@ -100,21 +104,30 @@ impl Encode for Message {
 
 impl Encode for Refs {
     fn write(&self, e: &mut Writer) -> Written {
-        let Self { refs, force, mirror, repair } = self;
-        open(e, "refs", 1, &[!force.is_empty(), !mirror.is_empty(), *repair])?;
+        let Self { refs, force, mirror, repair, holes, partial } = self;
+        let lists = [force.is_empty(), holes.is_empty(), mirror.is_empty()].map(|empty| !empty);
+        open(e, "refs", 1, &[lists[0], lists[1], lists[2], *repair, *partial])?;
         write_bindings(e.str("refs")?, refs)?;
         write_optional(e, "force", force, write_name)?;
+        if !holes.is_empty() {
+            write_map(e.str("holes")?, holes, write_holes)?;
+        }
         write_optional(e, "mirror", mirror, |e, pattern| e.str(pattern.as_str())?.ok())?;
-        if *repair { e.str("repair")?.bool(true)?.ok() } else { Ok(()) }
+        write_flag(e, "repair", *repair)?;
+        write_flag(e, "partial", *partial)
     }
 }
 
 impl Encode for Want {
     fn write(&self, e: &mut Writer) -> Written {
-        let Self { roots, names, mirror, force } = self;
-        open(e, "want", 3, &[!force.is_empty()])?;
+        let Self { roots, names, mirror, force, holes, depth } = self;
+        open(e, "want", 3, &[depth.is_some(), !force.is_empty(), *holes])?;
         e.str("mode")?.str(if *mirror { "mirror" } else { "add" })?;
+        if let Some(depth) = depth {
+            e.str("depth")?.u64(*depth)?;
+        }
         write_optional(e, "force", force, write_name)?;
+        write_flag(e, "holes", *holes)?;
         write_bindings(e.str("names")?, names)?;
         write_list(e.str("roots")?, roots, write_wanted)
     }
@@ -123,9 +136,7 @@ impl Encode for Want {
 impl Encode for Have<'_> {
     fn write(&self, e: &mut Writer) -> Written {
         open(e, "have", 1, &[self.last])?;
-        if self.last {
-            e.str("last")?.bool(true)?;
-        }
+        write_flag(e, "last", self.last)?;
         write_list(e.str("roots")?, self.roots, write_link)
     }
 }
@@ -149,8 +160,28 @@ fn write_name(e: &mut Writer, name: &Name) -> Written {
 }
 
 fn write_bindings(e: &mut Writer, bindings: &BTreeMap<Name, Cid>) -> Written {
-    e.map(bindings.len() as u64)?;
-    bindings.iter().try_for_each(|(name, cid)| write_link(e.str(name.as_str())?, cid))
+    write_map(e, bindings, |e, cid| write_link(e, cid))
+}
+
+fn write_map<T>(
+    e: &mut Writer,
+    map: &BTreeMap<Name, T>,
+    write: impl Fn(&mut Writer, &T) -> Written,
+) -> Written {
+    e.map(map.len() as u64)?;
+    map.iter().try_for_each(|(name, value)| write(e.str(name.as_str())?, value))
+}
+
+fn write_flag(e: &mut Writer, key: &str, is_set: bool) -> Written {
+    if is_set { e.str(key)?.bool(true)?.ok() } else { Ok(()) }
+}
+
+fn write_holes(e: &mut Writer, Holes { thin, kept, missing, count, .. }: &Holes) -> Written {
+    let lists = u64::from(!kept.is_empty()) + u64::from(!thin.is_empty());
+    e.map(lists + 2 * u64::from(missing.is_some()))?;
+    write_optional(e, "kept", kept, |e, cid| write_link(e, cid))?;
+    write_optional(e, "thin", thin, |e, cid| write_link(e, cid))?;
+    missing.iter().try_for_each(|set| write_link(e.str("count")?.u64(*count)?.str("missing")?, set))
 }
 
 fn write_wanted(e: &mut Writer, Wanted { root, path }: &Wanted) -> Written {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use cid::Cid;
 
 use super::{Bloom, Capability};
-use crate::format::{Name, Path, Pattern};
+use crate::format::{Holes, Name, Path, Pattern};
 use crate::terms::words;
 
 /// The version that `hello` carries.
@@ -48,6 +48,8 @@ pub enum Message {
     },
     /// Refs that the sink still lacks.
     Missing(Vec<Cid>),
+    /// For each partial name, those of the refs in `missing` that are its holes.
+    Holes(BTreeMap<Name, Vec<Cid>>),
     /// The sink needs nothing more.
     Done,
     /// What a push server did with one advertised name.
@@ -91,6 +93,7 @@ impl Message {
             Self::Batches => "batches",
             Self::Again { .. } => "again",
             Self::Missing(_) => "missing",
+            Self::Holes(_) => "holes",
             Self::Done => "done",
             Self::RefStatus { .. } => "ref-status",
             Self::Mirrored { .. } => "mirrored",
@@ -125,7 +128,12 @@ impl Message {
             Self::Mirrored { .. } => [Some(PushIntent), None, None],
             _ => [None; 3],
         };
-        needs.into_iter().flatten()
+        let holes = match self {
+            Self::Refs(refs) => !refs.holes.is_empty() || refs.partial,
+            Self::Want(want) => want.holes || want.depth.is_some(),
+            other => matches!(other, Self::Holes(_)),
+        };
+        needs.into_iter().flatten().chain(holes.then_some(Holes))
     }
 }
 
@@ -151,6 +159,10 @@ pub struct Refs {
     pub mirror: Vec<Pattern>,
     /// Whether a push client asks the server to hash all that these targets reach there.
     pub repair: bool,
+    /// What the closures of some of the names lack. Their `ends` are not sent.
+    pub holes: BTreeMap<Name, Holes>,
+    /// Whether a push client asks the server to take partial names.
+    pub partial: bool,
 }
 
 /// The fields of `want`.
@@ -164,6 +176,10 @@ pub struct Want {
     pub mirror: bool,
     /// Those of `names` that it will force.
     pub force: Vec<Name>,
+    /// Whether the closures, and those of the haves, may have holes.
+    pub holes: bool,
+    /// How many levels of each history are to have their trees.
+    pub depth: Option<u64>,
 }
 
 /// One of `want.roots`.

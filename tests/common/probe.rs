@@ -105,6 +105,14 @@ impl Store for Probe {
         self.inner.bind(swaps)
     }
 
+    fn holed(&self) -> StoreResult<Option<Vec<(Name, Cid, dagsync::Holes)>>> {
+        if self.no_hints { Ok(None) } else { self.inner.holed() }
+    }
+
+    fn rebind(&self, rebinds: &[dagsync::Rebind]) -> StoreResult<Vec<Swapped>> {
+        self.inner.rebind(rebinds)
+    }
+
     fn hash(&self) -> StoreResult<Option<HashFn>> {
         self.inner.hash()
     }

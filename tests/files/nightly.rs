@@ -77,8 +77,19 @@ fn a_year_of_nightly_backups_stays_bounded_and_restores() {
     assert!(largest_push * 1024. < (DAILY + 1000) as f64);
     // All the nights together come to more than twice this.
     assert!(largest_store < STEADY + 30 * DAILY + (1 << 20));
+    for back in 0..30 {
+        scene.dagsync(&format!(
+            "--store fresh pull home/.backup documents~{back} --path / --as {back}"
+        ));
+    }
+    scene.dagsync("--store fresh gc --now");
+    let fresh = disk_usage(&scene.at("fresh"));
     for store in ["home/.backup", "vault/backup"] {
-        assert_eq!(scene.dagsync(&format!("--store {store} refs")).lines().count(), 30);
+        let log = scene.dagsync(&format!("--store {store} log documents"));
+        assert_eq!(log.lines().filter(|line| !line.ends_with("(thin)")).count(), 30);
+        let size = disk_usage(&scene.at(store));
+        println!("{store} has {size} bytes, and its trees stored afresh {fresh}");
+        assert!(size < fresh + fresh / 10);
         scene.dagsync(&format!("--store {store} verify"));
     }
 
@@ -91,25 +102,12 @@ fn a_year_of_nightly_backups_stays_bounded_and_restores() {
 #[test]
 fn losing_the_local_store_erases_no_backup() {
     let scene = machines("vault");
-    for date in ["2026-01-01", "2026-01-02"] {
+    for (date, status) in [("2026-01-01", 0), ("2026-01-02", 3)] {
         scene.write("home/Documents/file", date);
-        stdout(run(&scene, "home", date, recipe("prune()")));
+        assert_eq!(run(&scene, "home", date, recipe("prune()")).status.code(), Some(status));
         fs::remove_dir_all(scene.at("home/.backup")).unwrap();
     }
-    assert_eq!(scene.dagsync("--store vault/backup refs").lines().count(), 2);
-}
-
-#[test]
-fn pruning_passes_no_other_name_to_a_shell() {
-    let scene = machines("vault");
-    scene.write("home/Documents/file", "");
-    for day in 1..=31 {
-        scene
-            .dagsync(&format!("--store vault/backup snapshot src --name nightly/2026-01-{day:02}"));
-    }
-    scene.dagsync("--store vault/backup snapshot src --name nightly/0;false");
-    stdout(run(&scene, "home", "2026-02-01", recipe("prune()")));
-    assert_eq!(scene.dagsync("--store vault/backup refs").lines().count(), 31);
+    assert_eq!(scene.dagsync("--store vault/backup cat documents --path file"), "2026-01-01");
 }
 
 #[test]
@@ -129,5 +127,5 @@ fn what_can_be_read_is_pushed_although_something_cannot() {
     // Not even root gets past an ignore file of this size.
     scene.write("home/Documents/sub/.dagsyncignore", vec![b'\n'; 2 << 20]);
     assert_eq!(run(&scene, "home", "2026-01-01", recipe("prune()")).status.code(), Some(3));
-    assert_eq!(scene.dagsync("--store vault/backup cat nightly/2026-01-01 --path file"), "fine");
+    assert_eq!(scene.dagsync("--store vault/backup cat documents --path file"), "fine");
 }

@@ -138,7 +138,8 @@ fn a_push_that_is_refused_for_its_own_damage_does_not_blame_the_server() {
     let sink = source.fork();
     source.commit(&name("b"), leaf(&source, "next"));
     source.discard(&[*path[2].hash()]).unwrap();
-    let sync = pair::push(Push::all(), &source, &sink);
+    let caps = dagsync::Capabilities::default().without(dagsync::Capability::Holes);
+    let sync = pair::push(Push::all().config(crate::common::with_caps(caps)), &source, &sink);
     assert_eq!(sync.client.report().status("b"), Some(Status::Incomplete));
 }
 

@@ -13,6 +13,7 @@ mod cars;
 mod damage;
 mod exposure;
 mod history;
+mod holes;
 mod hostile;
 mod incremental;
 mod jobs;

@@ -2,6 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod holes;
 mod sim;
 
 use std::ops::Range;
@@ -15,9 +16,9 @@ fn seeds() -> Range<u64> {
 }
 
 /// A long run must meet each of `kinds`, or the simulator has stopped testing them.
-fn run(hostile: impl Fn(u64) -> Option<Hostile>, kinds: &[&str]) {
+fn run(story: impl Fn(u64, &mut Tally), kinds: &[&str]) {
     let mut tally = Tally::new();
-    seeds().for_each(|seed| simulate(seed, hostile(seed).as_ref(), &mut tally));
+    seeds().for_each(|seed| story(seed, &mut tally));
     println!("{tally:#?}");
     for kind in kinds.iter().filter(|_| seeds().count() >= 2000) {
         assert!(tally.contains_key(kind), "no session had: {kind}");
@@ -28,7 +29,10 @@ fn run(hostile: impl Fn(u64) -> Option<Hostile>, kinds: &[&str]) {
 fn honest_sessions_keep_every_invariant_under_every_fault() {
     let kinds = ["ok", "cut", "INTERNAL", "CORRUPT", "power loss", "lost race", "repair round"];
     let damage = ["lost block", "commit", "refused commit", "incomplete name"];
-    run(|_| None, &[&kinds[..], &damage, &["slow store", "keepalive"]].concat());
+    run(
+        |seed, tally| simulate(seed, None, tally),
+        &[&kinds[..], &damage, &["slow store", "keepalive"]].concat(),
+    );
 }
 
 #[test]
@@ -39,5 +43,20 @@ fn a_hostile_peer_breaks_no_invariant() {
         let edits = (0..rng.usize(1..5)).map(|_| Edit::random(&mut rng)).collect();
         Some(Hostile { role, edits })
     };
-    run(hostile, &["ok", "PROTOCOL", "CORRUPT", "NOT_FOUND", "INCOMPLETE"]);
+    run(
+        |seed, tally| simulate(seed, hostile(seed).as_ref(), tally),
+        &["ok", "PROTOCOL", "CORRUPT", "NOT_FOUND", "INCOMPLETE"],
+    );
+}
+
+#[test]
+fn each_closure_is_stored_but_for_its_recorded_holes() {
+    let kinds = ["thin", "several ranges", "partial", "truncation", "merge", "gc", "cut", "lie"];
+    // A story here has some 25 sessions, so only every eighth seed has one.
+    let story = |seed: u64, tally: &mut Tally| {
+        if seed.is_multiple_of(8) {
+            holes::simulate(seed / 8, seed.is_multiple_of(5), tally);
+        }
+    };
+    run(story, &kinds);
 }

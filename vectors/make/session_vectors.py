@@ -338,3 +338,21 @@ def scripted_sources():
 
 for group in (pulls, extras, pushes, receipts, details, repairs, keepalives, scripted_sinks, scripted_sources):
     group()
+
+
+def holes():
+    caps = {"caps": sorted(ALL + ["holes", "repair"])}
+    add("pull-thin-window", "15.1 15.2", "The sink needs no tree that the source has given up.",
+        binds({"main": R2}, {"main": R3}, **caps), side({"main": R3}, keep=1, **caps))
+    add("pull-depth", "15.3", "Three revisions, and one tree.",
+        script(hello("pull", caps["caps"]), message("want", roots=[R3], names={"main": R3}, mode="add", holes=True, depth=1),
+               message("have", roots=[]), message("done")), side({"main": R3}, **caps))
+    add("push-thin-forward", "15.2", "A thin client acks the server's target.",
+        side({"main": R3}, keep=1, **caps), binds({"main": R2}, {"main": R3}, **caps))
+    add("push-thin-denied", "15.5", "The server does not allow holes.",
+        side({"main": R3}, keep=1, **caps), side(statuses={"main": "denied"}, **caps))
+    refused("pull-thin-unsupported", "15.6", "The sink knows no holes.", "UNSUPPORTED",
+            side(), side({"main": R3}, keep=1, **caps), by="server")
+
+
+holes()

@@ -85,6 +85,11 @@ impl From<Error> for Failure {
                      under another name or after `dagsync rm {name}`"
                 ))
             }
+            Error::Denied(Denied::Holed(_)) => {
+                failure.hint("pass --partial to export what there is")
+            }
+            Error::NotFound(dagsync::error::NotFound::Thin(_)) => failure
+                .hint("`dagsync pull REMOTE NAME --depth all` fetches it from a store that has it"),
             Error::Denied(Denied::EmptyMirror(_)) => {
                 failure.hint("pass --allow-empty if you mean it")
             }

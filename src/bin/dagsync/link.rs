@@ -41,7 +41,10 @@ const REMOTE_BIN: &str = "dagsync";
 pub(crate) enum Access {
     Read,
     /// It will write blocks of this hash function, and may create the store.
-    Write(HashFn),
+    Write {
+        hash: HashFn,
+        holes: bool,
+    },
     /// It only reads, to preview such a write.
     Preview(HashFn),
 }
@@ -133,7 +136,7 @@ fn connect(address: &str, timeout: Option<Duration>) -> io::Result<TcpStream> {
 
 /// Whoever can open a store can do anything to it, so the policy allows all.
 fn serve_locally(location: &Location, access: Access, socket: UnixStream) -> Result<Far, Failure> {
-    let mut policy = Policy::default().push(true).force(true).delete(true);
+    let mut policy = Policy::default().push(true).force(true).delete(true).partial(true);
     policy.config = tuning::source(Compression::Auto);
     policy.config.limits.blocks = usize::MAX;
     let session = Session::serve(policy);
@@ -142,7 +145,7 @@ fn serve_locally(location: &Location, access: Access, socket: UnixStream) -> Res
             let store = location.open()?;
             thread::spawn(move || blocking::run(session, socket, &store))
         }
-        Access::Write(hash) | Access::Preview(hash) => {
+        Access::Write { hash, .. } | Access::Preview(hash) => {
             let store = location.open_or_defer(Some(hash))?;
             thread::spawn(move || {
                 let report = blocking::run(session, socket, &store)?;

@@ -48,8 +48,10 @@ impl Ssh {
         let serve =
             format!("{program} --store {path} --quiet serve --stdio --idle-timeout {seconds}s");
         match access {
-            Access::Write(hash) => {
-                format!("{serve} --allow push,force,delete --hash {hash} --max-frame 1GiB")
+            Access::Write { hash, holes } => {
+                // An earlier release does not know the word.
+                let partial = if holes { ",partial" } else { "" };
+                format!("{serve} --allow push,force,delete{partial} --hash {hash} --max-frame 1GiB")
             }
             Access::Read | Access::Preview(_) => serve,
         }

@@ -223,6 +223,7 @@ pub(crate) fn status_word(status: Status) -> &'static str {
         Status::Conflict(_) => "conflict",
         Status::Denied => "denied",
         Status::Incomplete => "incomplete",
+        Status::Holed => "denied",
         Status::Kept => "kept",
         _ => "updated",
     }
@@ -242,6 +243,7 @@ pub(crate) fn changes_json(changes: &[Change]) -> Value {
             "old": change.old.map(|cid| cid.to_string()),
             "new": change.new.map(|cid| cid.to_string()),
             "conflict": conflict,
+            "holes": change.holes.as_deref().map(crate::commands::holes::json),
         })
     };
     changes.iter().map(change).collect()
@@ -252,12 +254,20 @@ pub(crate) fn write_changes<'a>(
     out: &mut dyn Write,
     changes: impl IntoIterator<Item = &'a Change>,
 ) -> io::Result<()> {
-    changes.into_iter().try_for_each(|Change { name, old, new, status, .. }| {
+    changes.into_iter().try_for_each(|Change { name, old, new, status, holes, .. }| {
         let target = if *status == Status::Deleted { old } else { new };
         let target =
             target.filter(|_| status.is_ok()).map(|cid| format!("  {cid}")).unwrap_or_default();
         let replaced = old.filter(|_| *status == Status::Forced);
         let replaced = replaced.map(|cid| format!("  (was {cid})")).unwrap_or_default();
-        writeln!(out, "{:<12}  {}{target}{replaced}", status_word(*status), Escaped(name.as_str()))
+        let holes =
+            holes.as_deref().filter(|_| status.is_ok()).map(crate::commands::holes::describe);
+        let holes = holes.map(|holes| format!("  ({holes})")).unwrap_or_default();
+        writeln!(
+            out,
+            "{:<12}  {}{target}{replaced}{holes}",
+            status_word(*status),
+            Escaped(name.as_str())
+        )
     })
 }

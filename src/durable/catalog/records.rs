@@ -9,12 +9,15 @@ use crate::durable::encoding::{Field, fields, parse_name};
 use crate::durable::fault::Result;
 use crate::durable::index::{self, Entry};
 use crate::durable::segment::Segment;
-use crate::format::{Link, Name, Selection};
+use crate::format::{Holes, Link, Name, Selection};
 use crate::host::unix_time;
 use crate::store::{Mark, Swap, Swapped};
 
 pub(crate) const NAME: &[u8] = b"n";
 pub(crate) const LOG: &[u8] = b"l";
+/// The holes of a name, and those before and after an entry in the log. Neither is kept if empty.
+pub(crate) const HOLES: &[u8] = b"h";
+pub(crate) const LOGGED_HOLES: &[u8] = b"g";
 pub(crate) const MARK: &[u8] = b"m";
 pub(crate) const SEGMENT: &[u8] = b"s";
 pub(crate) const CONDEMNED: &[u8] = b"x";
@@ -33,6 +36,23 @@ pub struct Moved {
     pub new: Option<Cid>,
 }
 fields!(Moved { time, name, old, new });
+
+impl Field for Holes {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.put(out);
+    }
+
+    fn take(input: &mut &[u8]) -> Option<Self> {
+        Self::take(input)
+    }
+}
+
+/// A swap, with the holes that its name must have if that matters, and those that it is to have.
+pub(crate) type Move<'a> = (&'a Swap, Option<&'a Holes>, &'a Holes);
+
+fn holes_key(name: &Name) -> Vec<u8> {
+    [HOLES, name.as_str().as_bytes()].concat()
+}
 
 pub(crate) fn name_key(name: &Name) -> Vec<u8> {
     [NAME, name.as_str().as_bytes()].concat()
@@ -64,6 +84,29 @@ impl View {
         self.get(&name_key(name))
     }
 
+    pub(crate) fn holes(&self, name: &Name) -> Result<Holes> {
+        Ok(self.get(&holes_key(name))?.unwrap_or_default())
+    }
+
+    /// The holes of each name that has any.
+    pub(crate) fn all_holes(&self) -> Result<HashMap<Name, Holes>> {
+        self.all(HOLES, |name, holes| Some((parse_name(name)?, Field::take(holes)?)))
+    }
+
+    /// The entries of the log from this number on, each as its time, and its old and new bindings.
+    #[allow(clippy::type_complexity)]
+    pub(crate) fn bindings(&self, from: u64) -> Result<Vec<(u64, [Option<(Cid, Holes)>; 2])>> {
+        let mut holes: HashMap<_, (Holes, Holes)> =
+            self.all(LOGGED_HOLES, |number, holes| Some((number.to_vec(), Field::take(holes)?)))?;
+        let entry = |(number, mut moved): (&[u8], &[u8])| {
+            let Moved { time, old, new, .. } = Field::take(&mut moved)?;
+            let (before, after) = holes.remove(number).unwrap_or_default();
+            Some((time, [old.zip(Some(before)), new.zip(Some(after))]))
+        };
+        let entries = self.scan(&log_key(from), LOG)?.map(entry);
+        entries.collect::<Option<_>>().ok_or_else(|| self.bad_record())
+    }
+
     /// The log of names from this number on, oldest first.
     pub(crate) fn log(&self, from: u64) -> Result<Vec<Moved>> {
         if from >= self.head.log_len {
@@ -85,8 +128,16 @@ impl View {
     /// The names whose targets have no mark.
     pub(crate) fn unmarked(&self) -> Result<Vec<(Name, Cid)>> {
         let (mut unmarked, all) = (Vec::new(), Selection::all());
+        let holes = self.all_holes()?;
         for (name, target) in if self.head.unmarked { self.names()? } else { Vec::new() } {
-            unmarked.extend(self.mark(&target, &all)?.is_none().then_some((name, target)));
+            let is_marked = match holes.get(&name).map(|holes| holes.marked(&target)) {
+                None => self.mark(&target, &all)?.is_some(),
+                // It holds nothing that could be lost.
+                Some(None) => true,
+                Some(Some(root)) => (self.get::<u64>(&mark_key(&root, name.as_str()))?)
+                    .is_some_and(|clock| clock >= self.head.marks_from),
+            };
+            unmarked.extend((!is_marked).then_some((name, target)));
         }
         Ok(unmarked)
     }
@@ -113,25 +164,41 @@ impl View {
     }
 
     /// Applies each swap that still holds, and marks its target.
-    pub(crate) fn swap(&mut self, swaps: &[Swap]) -> Result<Vec<Swapped>> {
+    pub(crate) fn swap(&mut self, swaps: &[Move<'_>]) -> Result<Vec<Swapped>> {
         let (mut results, time, all) =
             (Vec::with_capacity(swaps.len()), unix_time(), Selection::all());
-        for &Swap { ref name, old, new } in swaps {
+        let any_holes = self.scan(HOLES, HOLES)?.next().is_some();
+        for &(&Swap { ref name, old, new }, expected, holes) in swaps {
             let current = self.target(name)?;
-            results.push(if current == old { Swapped::Done } else { Swapped::Lost(current) });
-            if current == old && old != new {
+            let before =
+                if any_holes || expected.is_some() { self.holes(name)? } else { Holes::default() };
+            if current != old || expected.is_some_and(|expected| *expected != before) {
+                results.push(Swapped::Lost(current));
+                continue;
+            }
+            results.push(Swapped::Done);
+            if old != new || before != *holes {
+                if !(before.is_whole() && holes.is_whole()) {
+                    let key = [LOGGED_HOLES, &self.head.log_len.to_be_bytes()].concat();
+                    self.put(key, &(before, holes.clone()));
+                    match holes.is_whole() {
+                        true => self.delete(holes_key(name)),
+                        false => self.put(holes_key(name), holes),
+                    }
+                }
                 self.apply(&Moved { time, name: name.clone(), old, new });
             }
         }
         // In the order of their keys, many marks touch each page once.
         let done_at = (0..swaps.len()).filter(|&at| results[at] == Swapped::Done);
         let root = |at: usize| {
-            Some((swaps[at].new.as_ref()?.hash().digest().first_chunk::<8>().copied(), at))
+            Some((swaps[at].0.new.as_ref()?.hash().digest().first_chunk::<8>().copied(), at))
         };
         let mut roots: Vec<_> = done_at.filter_map(root).collect();
         roots.sort_unstable();
-        for Swap { name, new, .. } in roots.into_iter().map(|(_, at)| &swaps[at]) {
-            new.iter().try_for_each(|root| self.add_mark(root, name, &all))?;
+        for (Swap { name, new, .. }, _, holes) in roots.into_iter().map(|(_, at)| &swaps[at]) {
+            let root = new.and_then(|new| holes.marked(&new));
+            root.iter().try_for_each(|root| self.add_mark(root, name, &all))?;
         }
         if !self.head.unbound.is_empty() {
             self.head.claim_unbound(&done(swaps, &results));
@@ -185,7 +252,7 @@ impl View {
 }
 
 /// The names of the swaps that were applied.
-pub(crate) fn done<'a>(swaps: &'a [Swap], results: &[Swapped]) -> HashSet<&'a Name> {
+pub(crate) fn done<'a>(swaps: &[Move<'a>], results: &[Swapped]) -> HashSet<&'a Name> {
     let done = swaps.iter().zip(results).filter(|(_, result)| **result == Swapped::Done);
-    done.map(|(swap, _)| &swap.name).collect()
+    done.map(|((swap, ..), _)| &swap.name).collect()
 }

@@ -8,7 +8,7 @@ use cid::Cid;
 use super::plan::Plan;
 use crate::dag::{self, Base, Change, Commit, Dag, Draft, Intake, Proof, Update};
 use crate::error::Error;
-use crate::format::Path;
+use crate::format::{Holes, Path};
 
 /// What to make of a fetched target.
 pub(super) struct Derived {
@@ -41,21 +41,29 @@ pub(super) async fn bind(
 ) -> Result<Vec<Change>, Error> {
     let mut moves = Vec::new();
     for Derived { place, steps, path, commit } in derived.into_iter().rev() {
-        if proof.covers(dag.graph.node(&updates[place].new)?) {
+        let tip = dag.graph.node(&updates[place].new)?;
+        let holes = proof.holes(&updates[place].name, tip).map(|[_, holes]| holes);
+        if proof.covers(tip) || holes.is_some() {
             let mut update = updates.swap_remove(place);
             update.new = dag.back(update.new, steps).await?;
+            let back = dag.graph.node(&update.new)?;
+            let mut offered = dag.under(back, tip, holes.unwrap_or(&Holes::default())).await?;
             if let Some(path) = path {
                 update.new = dag.resolve(update.new, &path).await?.target;
+                offered.thin.clear();
             }
-            moves.push((update, commit));
+            moves.push((update, commit, holes.map(|_| offered)));
         }
     }
     let mut changes = Vec::new();
-    for (update, commit) in moves {
+    for (update, commit, offered) in moves {
         let (mut intake, new) = (Intake::default(), dag.graph.node(&update.new)?);
         intake.uncounted = true;
-        // It lies under a complete root.
-        intake.closure.settle(new, &[]);
+        match offered {
+            Some(offered) => intake.leeway.offered = offered,
+            // It lies under a complete root.
+            None => intake.closure.settle(new, &[]),
+        }
         let anchors = dag.graph.known(&update.old);
         intake.closure.anchor(dag, &anchors, &[]).await?;
         changes.extend(match commit {
@@ -65,7 +73,7 @@ pub(super) async fn bind(
                 dag::commit(dag, &mut intake, vec![draft], &details).await?
             }
             None => {
-                let proof = intake.closure.require(dag, &[new]).await?;
+                let proof = intake.require(dag, &update.name, update.old, new).await?;
                 dag::bind(dag, vec![update], &proof).await?
             }
         });

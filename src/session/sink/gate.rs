@@ -1,62 +1,57 @@
 //! Keeps a push from linking to blocks that its client may not see.
 
-use alloc::{collections::BTreeMap, vec::Vec};
-
-use cid::Cid;
+use alloc::vec::Vec;
 
 use super::negotiate::Terms;
-use crate::dag::{BlockSet, Dag, Effort, Intake, Node, Search};
+use super::plan::Plan;
+use crate::dag::{BlockSet, Boundary, Closure, Dag, Node, NodeSet, Reach};
 use crate::error::Error;
-use crate::format::Name;
 
 /// Lets through only what this push delivered, what cut pushes to exposed names delivered, and what
 /// exposed names reach.
 pub(super) struct Gate<'a> {
     delivered: &'a BlockSet,
     terms: &'a Terms,
-    exposed: &'a BTreeMap<Name, Cid>,
+    plan: &'a Plan,
     /// Started when first needed. Nearly all that a push links to lies under the closure's anchors.
-    search: Option<Search>,
+    reach: Option<Reach>,
 }
 
 impl<'a> Gate<'a> {
-    pub(super) fn new(
-        delivered: &'a BlockSet,
-        terms: &'a Terms,
-        exposed: &'a BTreeMap<Name, Cid>,
-    ) -> Self {
-        Self { delivered, terms, exposed, search: None }
+    pub(super) fn new(delivered: &'a BlockSet, terms: &'a Terms, plan: &'a Plan) -> Self {
+        Self { delivered, terms, plan, reach: None }
     }
 
     /// Takes the absent and hidden nodes out of the boundary and returns them, as if all were absent.
     pub(super) async fn screen(
         &mut self,
         dag: &mut Dag,
-        intake: &mut Intake,
+        received: &BlockSet,
+        closure: &mut Closure,
     ) -> Result<Vec<Node>, Error> {
         let (mut barred, mut passed) = (Vec::new(), Vec::new());
         loop {
-            let level = intake.closure.take_level();
+            let level = closure.take_level();
             if level.is_empty() {
                 break;
             }
             // Looking each of these up would cost a bucket more than finding them does.
-            let (anchored, level) = intake.closure.split_anchored(dag, level, false).await?;
+            let (anchored, level) = closure.split_anchored(dag, level, false).await?;
             passed.extend(anchored);
             // A search for an absent block would read all that is exposed.
             let (present, absent) = dag.has(&level).await?;
             barred.extend(absent);
             let (mut known, sought): (Vec<_>, Vec<_>) = (present.into_iter())
-                .partition(|&node| intake.received.contains(node) || self.delivered.contains(node));
-            let (anchored, sought) = intake.closure.split_anchored(dag, sought, true).await?;
+                .partition(|&node| received.contains(node) || self.delivered.contains(node));
+            let (anchored, sought) = closure.split_anchored(dag, sought, true).await?;
             passed.extend(anchored);
             if !sought.is_empty() {
-                let search = self.search(dag);
-                search.find(dag, &sought, &intake.closure.boundary, Effort::Exhaustive).await?;
+                let reach = self.reach(dag);
+                reach.seek(dag, &sought, &closure.boundary).await?;
                 for node in sought {
-                    match search.reached() {
-                        reached if reached.contains(node) => passed.push(node),
-                        reached if reached.contains_block(node) => known.push(node),
+                    match node {
+                        _ if reach.covers(node) => passed.push(node),
+                        _ if reach.holds_block(node) => known.push(node),
                         _ => barred.push(node),
                     }
                 }
@@ -67,22 +62,38 @@ impl<'a> Gate<'a> {
             let mut fault = None;
             dag.expand(&known, |_, node, block| match block.map(|block| block.children) {
                 None => barred.push(node),
-                Some(Ok(children)) => intake.closure.settle(node, children),
+                Some(Ok(children)) => closure.settle(node, children),
                 Some(Err(error)) => _ = fault.get_or_insert(*error),
             })
             .await?;
             fault.map_or(Ok(()), Err)?;
         }
-        intake.closure.retry(&passed);
+        closure.retry(&passed);
         Ok(barred)
     }
 
-    fn search(&mut self, dag: &mut Dag) -> &mut Search {
-        self.search.get_or_insert_with(|| {
-            let mut search = Search::default();
-            search.add_roots(self.terms.ancestors.iter().chain(&self.terms.targets).copied());
-            search.add_roots(dag.graph.known(self.exposed.values()));
-            search
+    /// Those of the stored `revisions` that the client has no right to.
+    pub(super) async fn hidden(
+        &mut self,
+        dag: &mut Dag,
+        received: &BlockSet,
+        mut revisions: Vec<Node>,
+    ) -> Result<NodeSet, Error> {
+        revisions.retain(|&node| !received.contains(node) && !self.delivered.contains(node));
+        if revisions.is_empty() {
+            return Ok(NodeSet::default());
+        }
+        let reach = self.reach(dag);
+        reach.seek(dag, &revisions, &Boundary::default()).await?;
+        Ok(revisions.into_iter().filter(|&node| !reach.holds_block(node)).collect())
+    }
+
+    fn reach(&mut self, dag: &mut Dag) -> &mut Reach {
+        self.reach.get_or_insert_with(|| {
+            // With holes, a have says nothing of all that is under it.
+            let Terms { ancestors, targets, .. } = self.terms;
+            let haves = ancestors.iter().chain(targets).copied().filter(|_| !self.plan.has_holes);
+            Reach::new(dag, &Vec::from_iter(haves), &self.plan.local)
         })
     }
 }

@@ -2,6 +2,7 @@
 
 mod derive;
 mod gate;
+mod holes;
 mod negotiate;
 mod plan;
 mod pull;
@@ -20,7 +21,7 @@ use crate::dag::{self, Change, Dag, Status};
 use crate::error::{Error, Violation};
 use crate::format::{Name, Selection};
 use crate::machine::Stage;
-use crate::wire::{Message, Op, Refs};
+use crate::wire::{Capability, Message, Op, Refs};
 use negotiate::Negotiated;
 use plan::Plan;
 
@@ -33,6 +34,15 @@ pub(super) async fn recv_refs(peer: &mut Peer, op: Op) -> Result<Refs, Error> {
         return Err(
             Violation::Contradiction("only a push client may ask for force or mirror").into()
         );
+    }
+    if !refs.holes.keys().all(|name| refs.refs.contains_key(name)) {
+        return Err(Violation::Contradiction(
+            "it declares holes of a name that it does not advertise",
+        )
+        .into());
+    }
+    if op == Op::Pull && refs.partial {
+        return Err(Violation::Contradiction("only a push client may ask for partial names").into());
     }
     if op == Op::Pull && refs.repair {
         return Err(Violation::Contradiction("only a push client may ask for a repair").into());
@@ -49,6 +59,7 @@ async fn run(
     dag: &mut Dag,
     mut plan: Plan,
 ) -> Result<(Vec<Change>, Vec<Cid>), Error> {
+    plan.face_holes(peer.can(Capability::Holes));
     let received = match negotiate::negotiate(peer, dag, &mut plan).await? {
         Negotiated::Pack(terms) => Some(receive::receive(peer, dag, &plan, &terms).await?),
         Negotiated::Refused => None,
@@ -62,13 +73,19 @@ async fn run(
     peer.port.enter(Stage::Binding);
     // The store is about to need memory for each name.
     drop(plan.local);
-    let (moves, missing) = match received {
+    let (mut moves, missing) = match received {
         Some((proof, missing)) => {
             let derived = derive::bind(dag, &mut plan.updates, plan.derived, &proof).await?;
             (dag::join(derived, dag::bind(dag, plan.updates, &proof).await?), missing)
         }
         None => (dag::refuse(dag, plan.updates).await?, Vec::new()),
     };
+    // A thin name that lacks trees here has most likely not been damaged.
+    for change in moves.iter_mut().filter(|it| it.status == Status::Incomplete) {
+        if !plan.tolerance.thin && plan.offers.get(&change.name).is_some_and(|it| it.1.is_thin()) {
+            change.status = Status::Holed;
+        }
+    }
     let mut changes = dag::join(plan.settled, moves);
     if plan.may_delete && changes.iter().all(|change| change.status.is_ok()) {
         changes.extend(dag::delete(dag, plan.doomed).await?);

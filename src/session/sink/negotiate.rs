@@ -67,8 +67,10 @@ pub(super) async fn negotiate(
     }
 
     let acked: HashSet<_> = acked.iter().collect();
-    let hopeless = |Update { old, new, force, .. }: &Update| {
-        *force != Force::Granted && old.is_some_and(|old| old != *new && !acked.contains(&old))
+    let hopeless = |Update { name, old, new, force }: &Update| {
+        *force != Force::Granted
+            && plan.vouches(name)
+            && old.is_some_and(|old| old != *new && !acked.contains(&old))
     };
     if plan.is_push && plan.updates.iter().all(hopeless) {
         return Ok(Negotiated::Refused);
@@ -112,7 +114,11 @@ pub(super) async fn negotiate_nothing(
     mut haves: Vec<Cid>,
 ) -> Result<(Vec<Node>, Vec<Cid>), Error> {
     plan.roots.retain(|wanted| wanted.path.is_some());
-    let want = Want { roots: without_repeats(plan.roots.drain(..)), ..Want::default() };
+    let want = Want {
+        roots: without_repeats(plan.roots.drain(..)),
+        holes: plan.has_holes,
+        ..Want::default()
+    };
     let mut roots = dag.graph.nodes(want.roots.iter().map(|wanted| &wanted.root))?;
     peer.port.enter(Stage::Negotiating);
     peer.send(&want);

@@ -6,14 +6,15 @@ use cid::Cid;
 use hashbrown::HashSet;
 
 use super::derive::Derived;
+use super::holes::Tolerance;
 use super::plan::Plan;
 use super::{derive, doomed, negotiate, preview_deletions, receive, recv_refs};
 use crate::dag::{self, Change, Conflict, Dag, Status, without_repeats};
 use crate::error::{Denied, Error, Unsupported};
-use crate::format::Name;
+use crate::format::{Holes, Name};
 use crate::session::peer::Peer;
 use crate::session::{Fetch, Mirror, Pull, Report};
-use crate::wire::{Capability, Message, Op, Wanted};
+use crate::wire::{Capability, Message, Op, Refs, Wanted};
 
 pub(in crate::session) async fn pull(peer: &mut Peer, options: Pull) -> Result<Report, Error> {
     peer.connect(Op::Pull).await?;
@@ -24,30 +25,37 @@ pub(in crate::session) async fn pull(peer: &mut Peer, options: Pull) -> Result<R
     if options.fetch.iter().any(|fetch| fetch.path.is_some()) {
         peer.require(Capability::PathWant)?;
     }
+    // A source that knows no holes sends whole closures, which is all that any depth can ask for.
+    let is_shallow = options.depth.is_some_and(|depth| depth.get() < u64::MAX);
+    if is_shallow {
+        peer.require(Capability::Holes)?;
+    }
     let mut dag = peer.begin().await?;
-    let local = dag.port.names().await?;
-    let advertised = recv_refs(peer, Op::Pull).await?.refs;
+    let local = dag.names().await?;
+    if (is_shallow || options.partial) && dag.holed.is_none() {
+        return Err(Unsupported::Holes.into());
+    }
+    let Refs { refs: advertised, holes, .. } = recv_refs(peer, Op::Pull).await?;
 
     let dry_run = options.dry_run;
     let suspects = if dry_run { HashSet::new() } else { dag.suspects().await };
-    let mut plan = plan(options, &advertised, local, suspects)?;
+    let (holed, offered) = (dag.holes_of(&local), holes.clone());
+    let known = Plan { local, suspects, holed, offered, ..Plan::default() };
+    let mut plan = plan(options, &advertised, known)?;
     plan.trees = derive::trees(&mut dag, &plan).await?;
     let (changes, missing) = match dry_run {
         true => (preview(peer, &mut dag, plan).await?, Vec::new()),
         false => super::run(peer, &mut dag, plan).await?,
     };
-    Ok(Report { missing, ..Report::new(Op::Pull, advertised, changes) })
+    Ok(Report { missing, holes, ..Report::new(Op::Pull, advertised, changes) })
 }
 
-fn plan(
-    options: Pull,
-    advertised: &BTreeMap<Name, Cid>,
-    local: BTreeMap<Name, Cid>,
-    suspects: HashSet<Name>,
-) -> Result<Plan, Error> {
+fn plan(options: Pull, advertised: &BTreeMap<Name, Cid>, known: Plan) -> Result<Plan, Error> {
+    let depth = options.depth.map(Into::into);
+    let tolerance = Tolerance { thin: true, partial: options.partial, depth };
     let Pull { select, mut fetch, renamed, force, mirror, filter, repair, dry_run, .. } = options;
     mirror.check(&select, advertised)?;
-    let mut plan = Plan { local, filter, repair, suspects, may_delete: true, ..Plan::default() };
+    let mut plan = Plan { filter, repair, tolerance, may_delete: true, ..known };
 
     for (name, &target) in advertised.iter().filter(|(name, _)| select.matches(name)) {
         plan.adopt(name, target, force.matches(name).into());
@@ -62,6 +70,16 @@ fn plan(
             return Err(Denied::Ambiguous(fetch.name).into());
         }
         let (root, steps) = fetch.target.start(advertised)?;
+        if let Some((source, holes)) = offer(&plan, advertised, &fetch, root) {
+            if holes.is_partial() && !tolerance.partial && fetch.path.is_none() {
+                let (old, force) = (plan.local.get(&fetch.name).copied(), dag::Force::No);
+                let update = dag::Update { name: fetch.name, old, new: root, force };
+                plan.settled.push(update.into_change(Status::Holed));
+                continue;
+            }
+            let missing = holes.missing.filter(|_| tolerance.partial);
+            plan.offers.insert(fetch.name.clone(), (source, Holes { missing, ..holes }));
+        }
         let mut wanted = Wanted { root, path: fetch.path };
         if steps > 0 || fetch.commit.is_some() {
             if dry_run {
@@ -82,8 +100,21 @@ fn plan(
     Ok(plan)
 }
 
+/// The advertised name with holes that `fetch` starts from, which points at `root`.
+fn offer(
+    plan: &Plan,
+    advertised: &BTreeMap<Name, Cid>,
+    fetch: &Fetch,
+    root: Cid,
+) -> Option<(Name, Holes)> {
+    let is_it = |name: &Name| fetch.target.start(&[(name.clone(), root)].into()).is_ok();
+    let mut offers = plan.offered.iter().filter(|(name, _)| advertised[*name] == root);
+    offers.find(|(name, _)| is_it(name)).map(|(name, holes)| (name.clone(), holes.clone()))
+}
+
 /// Judges each move as far as that is possible without its blocks.
 async fn preview(peer: &mut Peer, dag: &mut Dag, mut plan: Plan) -> Result<Vec<Change>, Error> {
+    plan.face_holes(peer.can(Capability::Holes));
     let olds = without_repeats(plan.updates.iter().filter_map(|update| update.old));
     let shared: HashSet<_> = probe(peer, dag, &mut plan, olds.clone()).await?.into_iter().collect();
     let Plan { updates, settled: mut changes, doomed, .. } = plan;

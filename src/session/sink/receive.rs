@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use cid::Cid;
 
 use super::gate::Gate;
+use super::holes::Claims;
 use super::negotiate::Terms;
 use super::plan::Plan;
 use crate::dag::{BlockSet, Closure, Dag, Intake, Node, Proof, without_repeats};
@@ -23,6 +24,7 @@ pub(super) async fn receive(
     terms: &Terms,
 ) -> Result<(Proof, Vec<Cid>), Error> {
     let goes_on = peer.can(Capability::Repair);
+    dag.graph.takes_foreign = plan.has_holes;
     let mut receiver = Receiver::new(peer, dag, plan.repair);
     receiver.intake.spoiled = goes_on.then(BlockSet::default);
     if !plan.updates.is_empty() {
@@ -39,10 +41,13 @@ pub(super) async fn receive(
     receiver.intake.closure.anchor(receiver.dag, &terms.targets, &terms.ancestors).await?;
 
     let mut check = Check {
-        gate: plan.delivered.as_ref().map(|delivered| Gate::new(delivered, terms, &plan.local)),
+        gate: plan.delivered.as_ref().map(|delivered| Gate::new(delivered, terms, plan)),
         deep: plan.repair.then(Closure::deep),
     };
-    receiver.first_pack(terms).await?;
+    receiver.first_pack(terms, plan.has_holes).await?;
+    if plan.has_holes {
+        return receiver.complete_with_holes(plan, terms, check.gate).await;
+    }
     let mut arrived = terms.roots.clone();
     loop {
         receiver.peer.port.enter(Stage::Checking);
@@ -54,10 +59,7 @@ pub(super) async fn receive(
         } else if absent.is_empty() {
             break;
         }
-        let missing = receiver.dag.graph.sorted_cids(&absent);
-        let asked = receiver.dag.graph.nodes(&missing)?;
-        receiver.peer.send(&Message::Missing(missing));
-        receiver.peer.port.count(|progress| progress.repair_rounds += 1);
+        let asked = receiver.ask(&absent)?;
         receiver.pack(&asked).await?;
 
         let withheld: Vec<_>;
@@ -107,15 +109,25 @@ impl Check<'_> {
         intake.closure.retry(roots);
         self.deep.iter_mut().for_each(|deep| deep.retry(roots));
         let mut absent = match &mut self.gate {
-            Some(gate) => gate.screen(dag, intake).await?,
+            Some(gate) => gate.screen(dag, &intake.received, &mut intake.closure).await?,
             None => Vec::new(),
         };
         self.closure(intake).withhold(&absent);
         let gaps = self.closure(intake).walk(dag, &[]).await?.into_absent()?;
 
         // What a repair finds absent may lie under a mark, which must go as well.
-        let mut suspect = if self.deep.is_some() { gaps.clone() } else { Vec::new() };
+        let suspect = if self.deep.is_some() { gaps.clone() } else { Vec::new() };
         absent.extend(gaps);
+        Self::prepare_asking(dag, intake, absent, suspect).await
+    }
+
+    /// Makes way for the `absent` nodes, and returns those that can still come.
+    async fn prepare_asking(
+        dag: &mut Dag,
+        intake: &Intake,
+        mut absent: Vec<Node>,
+        mut suspect: Vec<Node>,
+    ) -> Result<Vec<Node>, Error> {
         // The source will not send a block twice, so one that the store has lost is past mending.
         if let Some(&lost) = absent.iter().find(|&&node| intake.received.contains(node)) {
             dag.discard(&[lost]).await?;
@@ -141,8 +153,45 @@ impl<'a> Receiver<'a> {
         Self { peer, dag, intake, unpacker: Unpacker::default() }
     }
 
+    /// Asks for what the names lack until nothing more can be had, and finds their holes.
+    async fn complete_with_holes(
+        mut self,
+        plan: &Plan,
+        terms: &Terms,
+        mut gate: Option<Gate<'_>>,
+    ) -> Result<(Proof, Vec<Cid>), Error> {
+        let mut claims = Claims::new(self.dag, plan, terms)?;
+        loop {
+            self.peer.port.enter(Stage::Checking);
+            let absent = claims.absent(self.dag, &self.intake, gate.as_mut()).await?;
+            let suspect = if plan.repair { absent.clone() } else { Vec::new() };
+            let absent = Check::prepare_asking(self.dag, &self.intake, absent, suspect).await?;
+            if absent.is_empty() && claims.retreat(self.dag).await? {
+                continue;
+            } else if absent.is_empty() {
+                return claims.conclude(self.dag).await;
+            }
+            let asked = self.ask(&absent)?;
+            let mut opening = self.peer.recv().await?;
+            if let Message::Holes(holes) = opening {
+                claims.declare(self.dag, holes);
+                opening = self.peer.recv().await?;
+            }
+            self.open_pack(opening, &asked).await?;
+        }
+    }
+
+    /// Sends `missing`, and returns its refs in their order.
+    fn ask(&mut self, absent: &[Node]) -> Result<Vec<Node>, Error> {
+        let missing = self.dag.graph.sorted_cids(absent);
+        let asked = self.dag.graph.nodes(&missing)?;
+        self.peer.send(&Message::Missing(missing));
+        self.peer.port.count(|progress| progress.repair_rounds += 1);
+        Ok(asked)
+    }
+
     /// Receives the pack of the wanted roots, and has it sent again if its bases are of no use.
-    async fn first_pack(&mut self, terms: &Terms) -> Result<(), Error> {
+    async fn first_pack(&mut self, terms: &Terms, has_holes: bool) -> Result<(), Error> {
         if self.peer.can(Capability::Delta) {
             self.unpacker.take_bases(terms.acked.clone(), &mut self.intake);
         }
@@ -156,6 +205,8 @@ impl<'a> Receiver<'a> {
         // A store that cannot forget a block is left no worse than it was.
         let mut bad = Vec::new();
         self.dag.read(&bases, |_, base, block| bad.extend(block.is_none().then_some(base))).await?;
+        // An absent base may be a hole.
+        bad.retain(|&base| !has_holes || self.dag.damaged.contains(base));
         if !bad.is_empty() && self.dag.discard(&bad).await.is_ok() {
             self.intake.closure.anchor(self.dag, &terms.targets, &terms.ancestors).await?;
         }
@@ -164,7 +215,16 @@ impl<'a> Receiver<'a> {
 
     /// Receives and stores one pack. Whatever goes wrong, the blocks that were verified are kept.
     async fn pack(&mut self, roots: &[Node]) -> Result<Option<Refusal>, Error> {
-        match self.peer.recv().await? {
+        let opening = self.peer.recv().await?;
+        self.open_pack(opening, roots).await
+    }
+
+    async fn open_pack(
+        &mut self,
+        opening: Message,
+        roots: &[Node],
+    ) -> Result<Option<Refusal>, Error> {
+        match opening {
             Message::Pack | Message::Batches => self.peer.port.enter(Stage::Transferring),
             other => return Err(out_of_turn("pack", &other)),
         }

@@ -4,11 +4,12 @@ use alloc::vec::Vec;
 
 use hashbrown::HashSet;
 
+use super::holes::Tolerance;
 use super::negotiate::filter_of;
 use super::plan::Plan;
 use super::{doomed, recv_refs};
 use crate::dag::{BlockSet, Change, Dag, Force, Status};
-use crate::error::Error;
+use crate::error::{Error, Unsupported};
 use crate::format::Selection;
 use crate::session::peer::Peer;
 use crate::session::{Filter, Policy, Report};
@@ -17,13 +18,20 @@ use crate::wire::{Capability, Message, Op, Refs};
 
 /// Serves a push.
 pub(in crate::session) async fn serve(peer: &mut Peer, policy: Policy) -> Result<Report, Error> {
-    let Refs { refs: advertised, force, mirror, repair } = recv_refs(peer, Op::Push).await?;
+    let Refs { refs: advertised, force, mirror, repair, holes, partial } =
+        recv_refs(peer, Op::Push).await?;
     let mut dag = peer.begin().await?;
-    let mut local = dag.port.names().await?;
+    let mut local = dag.names().await?;
     local.retain(|name, _| policy.expose.matches(name));
 
     let (may_delete, suspects) = (policy.delete, dag.suspects().await);
     let mut plan = Plan { local, repair, suspects, may_delete, is_push: true, ..Plan::default() };
+    if partial && policy.partial && dag.holed.is_none() {
+        return Err(Unsupported::Holes.into());
+    }
+    plan.tolerance =
+        Tolerance { thin: policy.partial, partial: policy.partial && partial, depth: None };
+    (plan.holed, plan.offered) = (dag.holes_of(&plan.local), holes.clone());
     let forced: HashSet<_> = force.iter().collect();
     for (name, &target) in &advertised {
         if !policy.expose.matches(name) {
@@ -32,6 +40,7 @@ pub(in crate::session) async fn serve(peer: &mut Peer, policy: Policy) -> Result
                 old: None,
                 new: Some(target),
                 status: Status::Denied,
+                holes: None,
             });
         } else if !forced.contains(name) {
             plan.adopt(name, target, Force::No);
@@ -51,7 +60,7 @@ pub(in crate::session) async fn serve(peer: &mut Peer, policy: Policy) -> Result
         false => HashSet::new(),
     };
     let (changes, missing) = super::run(peer, &mut dag, plan).await?;
-    let report = Report { missing, ..Report::new(Op::Push, advertised, changes) };
+    let report = Report { missing, holes, ..Report::new(Op::Push, advertised, changes) };
     let (mut deleted, mut kept) = (Vec::new(), Vec::new());
     for Change { name, old, status, .. } in &report.changes {
         match status {
@@ -61,6 +70,7 @@ pub(in crate::session) async fn serve(peer: &mut Peer, policy: Policy) -> Result
                 let detailed = wanted.contains(name);
                 let reason = match status {
                     Status::Conflict(conflict) if detailed => conflict.reason().map(Into::into),
+                    Status::Holed if peer.can(Capability::StatusDetail) => Some("holes".into()),
                     _ => None,
                 };
                 let (name, old) = (name.clone(), old.filter(|_| detailed));

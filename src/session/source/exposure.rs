@@ -5,7 +5,7 @@ use alloc::{collections::BTreeMap, vec::Vec};
 use cid::Cid;
 use hashbrown::HashSet;
 
-use crate::dag::{Boundary, Dag, Effort, Node, Search};
+use crate::dag::{Boundary, Dag, Node, NodeSet, Reach};
 use crate::error::Error;
 use crate::format::Name;
 
@@ -13,12 +13,12 @@ pub(super) struct Exposure<'a> {
     pub(super) advertised: &'a BTreeMap<Name, Cid>,
     pub(super) any_ref: bool,
     /// Started when first needed. Wanting advertised roots takes no reads.
-    search: Option<Search>,
+    reach: Option<Reach>,
 }
 
 impl<'a> Exposure<'a> {
     pub(super) fn new(advertised: &'a BTreeMap<Name, Cid>, any_ref: bool) -> Self {
-        Self { advertised, any_ref, search: None }
+        Self { advertised, any_ref, reach: None }
     }
 
     pub(super) fn advertises(&self, name: &Name, cid: &Cid) -> bool {
@@ -40,6 +40,21 @@ impl<'a> Exposure<'a> {
         Ok(nodes.iter().copied().filter(|node| served.next_if_eq(node).is_none()).collect())
     }
 
+    /// Those of `tips` whose own trees are not served.
+    pub(super) async fn treeless(
+        &mut self,
+        dag: &mut Dag,
+        tips: &[Node],
+    ) -> Result<NodeSet, Error> {
+        let mut trees = Vec::new();
+        for &tip in tips {
+            trees.extend(dag.tip_trees(tip).await?.into_iter().map(|tree| (tip, tree)));
+        }
+        let roots = Vec::from_iter(trees.iter().map(|&(_, tree)| tree));
+        let refused = NodeSet::from_iter(self.refused(dag, &roots).await?);
+        Ok(trees.into_iter().filter(|&(_, tree)| refused.contains(tree)).map(|it| it.0).collect())
+    }
+
     /// Drops those of `nodes` that are advertised targets.
     pub(super) fn drop_targets(&self, dag: &Dag, nodes: &mut Vec<Node>) {
         if !nodes.is_empty() {
@@ -57,13 +72,9 @@ impl<'a> Exposure<'a> {
         if nodes.is_empty() {
             return Ok(());
         }
-        let search = self.search.get_or_insert_with(|| {
-            let mut search = Search::default();
-            search.add_roots(dag.graph.known(self.advertised.values()));
-            search
-        });
-        search.find(dag, nodes, &Boundary::default(), Effort::Exhaustive).await?;
-        nodes.retain(|&node| search.reached().contains(node));
+        let reach = self.reach.get_or_insert_with(|| Reach::new(dag, &[], self.advertised));
+        reach.seek(dag, nodes, &Boundary::default()).await?;
+        nodes.retain(|&node| reach.holds(node));
         Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 mod acks;
 mod exposure;
+mod holes;
 mod partners;
 mod push;
 
@@ -17,7 +18,7 @@ use super::peer::{Peer, out_of_turn};
 use super::{Policy, Report};
 use crate::dag::{Dag, Node, without_repeats};
 use crate::error::{Error, Limit, NotFound, Violation};
-use crate::format::{Name, Path, Selection};
+use crate::format::{Holes, Name, Path, Selection};
 use crate::machine::Stage;
 use crate::pack::{Bases, Batcher, Framing, Packer, Rules};
 use crate::wire::{Capability, Message, Op, Refs, Resolved, Want, Wanted};
@@ -29,16 +30,21 @@ const MAX_ROUNDS: u32 = 32;
 /// Serves a pull.
 pub(super) async fn serve(peer: &mut Peer, policy: Policy) -> Result<Report, Error> {
     let mut dag = peer.begin().await?;
-    let mut refs = dag.port.names().await?;
+    let mut refs = dag.names().await?;
     refs.retain(|name, _| policy.expose.matches(name));
-    let advertised = advertise(peer, Refs { refs, ..Refs::default() });
+    let advertised = advertise(peer, &dag, Refs { refs, ..Refs::default() });
 
     let exposure = Exposure::new(&advertised, policy.any_ref);
     let sent = Source::new(peer, &mut dag, Op::Pull, exposure, policy.expose).run().await?;
     Ok(Report { missing: sent.lost, ..Report::new(Op::Pull, advertised, Vec::new()) })
 }
 
-fn advertise(peer: &Peer, refs: Refs) -> BTreeMap<Name, Cid> {
+/// A name with holes is advertised even to a peer that knows none, or its mirror would delete it.
+fn advertise(peer: &Peer, dag: &Dag, mut refs: Refs) -> BTreeMap<Name, Cid> {
+    if peer.can(Capability::Holes) {
+        refs.holes = dag.holes_of(&refs.refs);
+    }
+    refs.partial &= refs.holes.values().any(Holes::is_partial);
     peer.send(&refs);
     refs.refs
 }
@@ -58,6 +64,8 @@ struct Source<'a> {
     op: Op,
     exposure: Exposure<'a>,
     acks: Acks,
+    /// Those of the advertised names.
+    holes: BTreeMap<Name, Holes>,
     /// All that was acked, in order.
     acked: Vec<Node>,
     /// Each wanted path, with its root and where it leads.
@@ -73,12 +81,17 @@ impl<'a> Source<'a> {
         exposure: Exposure<'a>,
         scope: Selection,
     ) -> Self {
-        let acks = Acks::new(scope, op == Op::Pull && !exposure.any_ref);
-        Self { peer, dag, op, exposure, acks, acked: Vec::new(), paths: Vec::new() }
+        let mut acks = Acks::new(scope, op == Op::Pull && !exposure.any_ref);
+        acks.forgives = op == Op::Push && peer.can(Capability::Holes);
+        let holes = dag.holes_of(exposure.advertised);
+        dag.graph.takes_foreign = holes.values().any(Holes::is_partial);
+        Self { peer, dag, op, exposure, acks, holes, acked: Vec::new(), paths: Vec::new() }
     }
 
     async fn run(mut self) -> Result<Sent, Error> {
-        let Want { roots: wanted, names, .. } = self.recv_want().await?;
+        let mut want = self.recv_want().await?;
+        self.acks.has_holes = want.holes || self.meets_holes(&want);
+        let wanted = mem::take(&mut want.roots);
         self.peer.port.enter(Stage::Negotiating);
         let (filter, have) = match self.peer.recv().await? {
             Message::Filter(filter) => (Some(filter), self.peer.recv().await?),
@@ -88,14 +101,17 @@ impl<'a> Source<'a> {
         rules.lost = self.peer.can(Capability::Repair).then(Vec::new);
         let mut lost = Vec::new();
         if let Some(roots) = self.negotiate(wanted, have, &mut rules).await? {
-            rules.exclusion.prepare(self.dag, &roots).await?;
+            match self.acks.has_holes {
+                true => self.cut(&mut rules, &roots, &want).await?,
+                false => rules.exclusion.prepare(self.dag, &roots).await?,
+            }
             let framing = self.framing(&roots).await?;
             let mut packer = Packer::new(self.dag, framing, rules);
             self.transfer(&mut packer, &roots).await?;
             lost = self.dag.graph.sorted_cids(&packer.rules.lost.unwrap_or_default());
             lost.dedup();
         }
-        Ok(Sent { wanted: names, lost })
+        Ok(Sent { wanted: want.names, lost })
     }
 
     async fn recv_want(&mut self) -> Result<Want, Error> {
@@ -110,6 +126,9 @@ impl<'a> Source<'a> {
         }
         if !want.force.iter().all(|name| want.names.contains_key(name)) {
             return Err(Violation::Contradiction("it forces a name that it does not want").into());
+        }
+        if want.depth.is_some() && !want.holes {
+            return Err(Violation::Contradiction("it wants a depth, and no holes").into());
         }
         if want.roots.iter().filter(|root| root.path.is_some()).count() > self.dag.limits.paths {
             return Err(Error::limit(Limit::Paths, self.dag.limits.paths));
@@ -173,6 +192,9 @@ impl<'a> Source<'a> {
         for (root, wanted) in roots.iter_mut().zip(wanted) {
             let Some(path) = &wanted.path else { continue };
             let entry = self.dag.resolve(wanted.root, path).await?;
+            if self.acks.has_holes && !self.holes.is_empty() {
+                self.check_way(wanted.root, path, &entry).await?;
+            }
             proof_bytes += entry.proof.iter().map(Bytes::len).sum::<usize>();
             if proof_bytes > self.dag.limits.frame {
                 return Err(Error::limit(Limit::Frame, self.dag.limits.frame));
@@ -191,8 +213,12 @@ impl<'a> Source<'a> {
             return Ok(Framing::Chunks);
         }
         let mut bases = None;
-        if self.peer.can(Capability::Delta) {
-            let (acked, advertised) = (mem::take(&mut self.acked), self.exposure.advertised);
+        // A base could be a hole at the sink, or lie behind one here.
+        if self.peer.can(Capability::Delta) && (!self.acks.has_holes || self.sets().is_empty()) {
+            let (mut acked, advertised) = (mem::take(&mut self.acked), self.exposure.advertised);
+            for have in acked.iter_mut().filter(|have| self.acks.treeless.contains(**have)) {
+                *have = self.dag.graph.block_of(*have);
+            }
             let partners = partners::find(self.dag, advertised, &acked, roots, &self.paths).await?;
             bases = Some(Bases::new(&acked, partners));
         }
@@ -238,9 +264,20 @@ impl<'a> Source<'a> {
             true => refused.into_iter().for_each(|node| _ = rules.withheld.insert(node)),
             false => self.refuse(&refused)?,
         }
+        if self.acks.has_holes && self.peer.can(Capability::Holes) {
+            let missing = self.dag.graph.nodes(missing)?;
+            let mut refused = missing.clone();
+            // Behind a lost block, nothing can be told from damage.
+            let is_sound = rules.lost.as_ref().is_some_and(Vec::is_empty);
+            refused.retain(|&node| is_sound && rules.withheld.contains(node));
+            self.declare(&missing, &refused).await?;
+        }
         unvisited.retain(|&node| !rules.withheld.contains(node));
         if unvisited.iter().any(|&node| !rules.exclusion.prunes(node)) {
             rules.exclusion.finish(self.dag).await?;
+        }
+        if self.acks.has_holes || !self.holes.is_empty() {
+            self.cut_repair(rules, &unvisited).await?;
         }
         Ok(without_repeats(self.dag.graph.nodes(missing)?))
     }

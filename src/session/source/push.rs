@@ -18,13 +18,15 @@ pub(in crate::session) async fn push(peer: &mut Peer, options: Push) -> Result<R
     // The store may keep us waiting for longer than a server waits for `hello`.
     peer.port.drained().await;
     let mut dag = peer.begin().await?;
-    let refs = selected(&dag, &options).await?;
+    let refs = selected(&mut dag, &options).await?;
     let force: Vec<_> = refs.keys().filter(|name| options.force.matches(name)).cloned().collect();
     let mirror = if options.mirror == Mirror::Off { &[] } else { options.select.patterns() };
 
     // A plain push needs no capability, so its advertisement need not wait for the server. One
     // that a stream may not buffer does, or writing it would outlast the wait for a greeting.
-    if refs.keys().map(|name| name.as_str().len() + 80).sum::<usize>() > 3 << 10 {
+    if refs.keys().map(|name| name.as_str().len() + 80).sum::<usize>() > 3 << 10
+        || !dag.holes_of(&refs).is_empty()
+    {
         peer.connected().await?;
     }
     if !force.is_empty() || !mirror.is_empty() {
@@ -38,8 +40,9 @@ pub(in crate::session) async fn push(peer: &mut Peer, options: Push) -> Result<R
         peer.connected().await?;
         peer.require(Capability::Repair)?;
     }
-    let refs = Refs { refs, force, mirror: mirror.to_vec(), repair: options.repair };
-    let advertised = advertise(peer, refs);
+    let Push { repair, partial, .. } = options;
+    let refs = Refs { refs, force, mirror: mirror.to_vec(), repair, partial, ..Refs::default() };
+    let advertised = advertise(peer, &dag, refs);
     peer.connected().await?;
 
     let exposure = Exposure::new(&advertised, false);
@@ -71,8 +74,8 @@ pub(in crate::session) async fn push(peer: &mut Peer, options: Push) -> Result<R
     Ok(Report { missing: sent.lost, ..Report::new(Op::Push, advertised, changes) })
 }
 
-async fn selected(dag: &Dag, options: &Push) -> Result<BTreeMap<Name, Cid>, Error> {
-    let mut names = dag.port.names().await?;
+async fn selected(dag: &mut Dag, options: &Push) -> Result<BTreeMap<Name, Cid>, Error> {
+    let mut names = dag.names().await?;
     names.retain(|name, _| options.select.matches(name));
     options.mirror.check(&options.select, &names)?;
     Ok(names)
@@ -103,11 +106,12 @@ async fn recv_statuses(
             Verdict::Ok if detailed && old.is_none() => Status::Created,
             Verdict::Ok => Status::Updated,
             Verdict::Conflict => Status::Conflict(Conflict::from_reason(reason.as_deref())),
+            Verdict::Denied if reason.as_deref() == Some("holes") => Status::Holed,
             Verdict::Denied => Status::Denied,
             Verdict::Incomplete => Status::Incomplete,
         };
         let old = if status == Status::Unchanged { Some(new) } else { old };
-        changes.push(Change { name, old, new: Some(new), status });
+        changes.push(Change { name, old, new: Some(new), status, holes: None });
     }
     Ok(changes)
 }
@@ -150,7 +154,7 @@ pub(in crate::session) async fn preview_push(
     peer.connect(Op::Pull).await?;
     peer.connected().await?;
     let mut dag = peer.begin().await?;
-    let local = selected(&dag, &options).await?;
+    let local = selected(&mut dag, &options).await?;
     let remote = sink::recv_refs(peer, Op::Pull).await?.refs;
     sink::probe(peer, &mut dag, &mut Default::default(), Vec::new()).await?;
 

@@ -106,7 +106,8 @@ fn play(
     }
 }
 
-struct Blame<'a>(u64, Option<&'a Hostile>);
+/// Prints the seed of a story that panics.
+pub struct Blame<'a>(pub u64, pub Option<&'a Hostile>);
 
 impl Drop for Blame<'_> {
     fn drop(&mut self) {

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 
 use dagsync::blocking::{self, Duplex};
+use dagsync::error::Unsupported;
 use dagsync::job::{self, Commit};
 use dagsync::{Error, Name, Path, Progress, Target};
 use serde_json::json;
@@ -31,6 +32,9 @@ pub(crate) struct Import {
     /// Move the name even if that is not a fast-forward
     #[arg(long)]
     force: bool,
+    /// Accept links that lead out of the file, and record them as holes
+    #[arg(long)]
+    partial: bool,
 }
 
 impl Import {
@@ -46,7 +50,7 @@ impl Import {
         })?);
         options.commit = self.commit.then_some(Commit { msg: self.message, time: Some(ui::now()) });
         (options.force, options.config) = (self.force, tuning::config());
-        options.keep_going = true;
+        (options.keep_going, options.partial) = (true, self.partial);
 
         let file = stdio::input(&self.file).doing(format_args!("open {:?}", self.file))?;
         let total = file
@@ -66,13 +70,18 @@ impl Import {
                 Failure::new(cause).about(format_args!("cannot read {:?}", self.file))
             }
             Error::Store(_) | Error::DamagedHistory { .. } => error.into(),
+            _ if !self.partial && is_foreign(&error) => {
+                Failure::from(error).about(self.file.display()).hint(PARTIAL)
+            }
             _ => Failure::from(error).about(self.file.display()),
         })?;
 
         let Progress { blocks, bytes, .. } = imported.progress;
         let job::Imported { roots, rehashed, changes, missing, .. } = &imported;
         let failure = (!missing.is_empty()).then(|| {
-            Failure::from(Error::Incomplete { missing: missing.clone() }).about(self.file.display())
+            let failure = Failure::from(Error::Incomplete { missing: missing.clone() })
+                .about(self.file.display());
+            if self.partial { failure } else { failure.hint(PARTIAL) }
         });
         let document = || {
             let document = json!({
@@ -104,6 +113,18 @@ impl Import {
     }
 }
 
+const PARTIAL: &str = "--partial names it all the same, with holes";
+
+fn is_foreign(error: &Error) -> bool {
+    match error {
+        Error::Car { cause, .. } => is_foreign(cause),
+        _ => matches!(
+            error,
+            Error::Unsupported(Unsupported::ForeignHash { .. } | Unsupported::Codec(_))
+        ),
+    }
+}
+
 #[derive(clap::Args)]
 pub(crate) struct Export {
     /// Names or CIDs
@@ -115,6 +136,9 @@ pub(crate) struct Export {
     /// Leave out all that this target reaches, for a reader that has it
     #[arg(long, value_name = "TARGET")]
     exclude: Vec<Target>,
+    /// Export a thin or partial name, without its holes
+    #[arg(long)]
+    partial: bool,
     /// Write to this file rather than stdout
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -123,7 +147,7 @@ pub(crate) struct Export {
 impl Export {
     pub(crate) fn run(self, context: &Context) -> Outcome {
         let mut options = job::Export::new(self.targets);
-        (options.path, options.exclude) = (self.path, self.exclude);
+        (options.path, options.exclude, options.partial) = (self.path, self.exclude, self.partial);
         let Some(path) = self.output.filter(|path| !is_stdout(path)) else {
             return to_stdout(context, options);
         };

@@ -4,6 +4,7 @@ mod car;
 mod conform;
 mod files;
 mod history;
+pub(crate) mod holes;
 mod inspect;
 mod ls;
 mod names;
@@ -50,6 +51,8 @@ pub(crate) enum Command {
     Reflog(names::Reflog),
     /// Hash every block, and check the closure of every name
     Verify(upkeep::Verify),
+    /// Give up the trees of older revisions, so that gc can free them
+    Truncate(holes::Truncate),
     /// Reclaim the space of blocks that no name reaches
     Gc(upkeep::Gc),
     /// Store a directory as a new revision
@@ -93,6 +96,7 @@ impl Command {
             Self::Revert(command) => command.run(context),
             Self::Reflog(command) => command.run(context),
             Self::Verify(command) => command.run(context),
+            Self::Truncate(command) => command.run(context),
             Self::Gc(command) => command.run(context),
             Self::Snapshot(command) => command.run(context),
             Self::Restore(command) => command.run(context),

@@ -1,5 +1,6 @@
 //! `refs`, `bind`, `rm`, `log` and `reflog`.
 
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use dagsync::durable::Moved;
@@ -26,22 +27,26 @@ pub(crate) struct Refs {
 
 impl Refs {
     pub(crate) fn run(self, context: &Context) -> Outcome {
-        let mut names = match &self.remote {
-            None => context.store.open()?.names()?,
+        let (mut names, holes): (Vec<_>, Vec<_>) = match &self.remote {
+            None => {
+                let store = context.store.open()?;
+                let holed = store.holed()?.into_iter().flatten();
+                (store.names()?, holed.map(|(name, _, holes)| (name, holes)).collect())
+            }
             Some(remote) => {
                 let (listing, nowhere) =
                     (Session::pull(Pull::nothing()), MemoryStore::with_hash(None));
-                self.link
-                    .run(remote, Access::Read, listing, &nowhere, &context.ui)?
-                    .advertised
-                    .into_iter()
-                    .collect()
+                let report = self.link.run(remote, Access::Read, listing, &nowhere, &context.ui)?;
+                (report.advertised.into_iter().collect(), report.holes.into_iter().collect())
             }
         };
         names.sort_by(|a, b| a.0.as_str().cmp(b.0.as_str()));
         let entry = |(name, cid): &(Name, Cid)| (name.to_string(), Value::from(cid.to_string()));
         context.ui.listing(
-            || json!({ "refs": names.iter().map(entry).collect::<Value>() }),
+            || {
+                let holes = holes.iter().map(|(name, holes)| (name.to_string(), super::holes::json(holes)));
+                json!({ "refs": names.iter().map(entry).collect::<Value>(), "holes": holes.collect::<Value>() })
+            },
             |out| {
                 names
                     .iter()
@@ -62,11 +67,15 @@ pub(crate) struct Bind {
     /// Move the name even if that is not a fast-forward
     #[arg(long)]
     force: bool,
+    /// Accept links that lead out of it as holes, and close those whose blocks are stored by now
+    #[arg(long)]
+    partial: bool,
 }
 
 impl Bind {
     pub(crate) fn run(self, context: &Context) -> Outcome {
-        let bind = job::bind(self.name, self.target, self.force, Config::default());
+        let bind = if self.partial { job::bind_partial } else { job::bind };
+        let bind = bind(self.name, self.target, self.force, Config::default());
         show(context, &[blocking::local(bind, &context.store.open()?)?])
     }
 }
@@ -134,7 +143,10 @@ impl Log {
                 self.target
             )));
         }
-        while Self::print(&context.ui, &page)?.is_continue()
+        let kept = blocking::local(job::kept(self.target.clone(), Config::default()), &store)?;
+        let kept = kept.map(HashSet::<_>::from_iter);
+        let is_thin = |cid: &Cid| kept.as_ref().is_some_and(|kept| !kept.contains(cid));
+        while Self::print(&context.ui, &page, is_thin)?.is_continue()
             && let Some(cid) = next
         {
             (page, next) = read(cid.into())?;
@@ -142,7 +154,11 @@ impl Log {
         Ok(Exit::Done)
     }
 
-    fn print(ui: &Ui, revisions: &[(Cid, Revision)]) -> Result<ControlFlow<()>, Failure> {
+    fn print(
+        ui: &Ui,
+        revisions: &[(Cid, Revision)],
+        is_thin: impl Fn(&Cid) -> bool,
+    ) -> Result<ControlFlow<()>, Failure> {
         let entry = |(cid, revision): &(Cid, Revision)| {
             json!({
                 "cid": cid.to_string(),
@@ -150,6 +166,7 @@ impl Log {
                 "parents": ui::texts(&Vec::from_iter(revision.parents())),
                 "time": revision.time,
                 "message": revision.msg,
+                "thin": is_thin(cid),
             })
         };
         ui.page(
@@ -160,9 +177,10 @@ impl Log {
                         msg.as_deref().and_then(|msg| msg.lines().next()).unwrap_or_default();
                     writeln!(
                         out,
-                        "{cid}\t{}\t{}",
+                        "{cid}\t{}\t{}{}",
                         time.map_or("-".into(), ui::time),
-                        Escaped(subject)
+                        Escaped(subject),
+                        if is_thin(cid) { "\t(thin)" } else { "" }
                     )
                 })
             },

@@ -53,6 +53,8 @@ enum Permission {
     Force,
     /// Delete names
     Delete,
+    /// Leave a name thin or partial
+    Partial,
 }
 
 #[derive(clap::Args)]
@@ -102,10 +104,11 @@ impl LimitArgs {
 
 impl Serve {
     pub(crate) fn run(self, context: &Context) -> Outcome {
-        let [push, force, delete] = [Permission::Push, Permission::Force, Permission::Delete]
-            .map(|p| self.allow.contains(&p));
-        if (force || delete) && !push {
-            return Err(Failure::usage("--allow force and --allow delete need --allow push"));
+        let [push, force, delete, partial] =
+            [Permission::Push, Permission::Force, Permission::Delete, Permission::Partial]
+                .map(|p| self.allow.contains(&p));
+        if (force || delete || partial) && !push {
+            return Err(Failure::usage("--allow force, delete and partial need --allow push"));
         } else if self.stdio && context.ui.json {
             return Err(Failure::usage(
                 "--stdio needs stdout for the session, so it cannot take --json",
@@ -116,6 +119,7 @@ impl Serve {
             .push(push)
             .force(force)
             .delete(delete)
+            .partial(partial)
             .config(tuning::source(self.compress));
         // The store comes last, so that a server which cannot listen creates none.
         let service = || -> Result<_, Failure> {

@@ -39,6 +39,9 @@ pub(crate) struct Pull {
     /// Hash all that the remote's targets reach here, and fetch what is damaged or absent
     #[arg(long, conflicts_with = "dry_run")]
     repair: bool,
+    /// Fetch the trees of only the last N revisions, or those that were left out
+    #[arg(long, value_name = "N|all", value_parser = super::holes::depth)]
+    depth: Option<std::num::NonZeroU64>,
     /// The blocks in one pull, each of which takes 60 bytes of memory [default: 33554432]
     #[arg(long, value_name = "N")]
     max_blocks: Option<usize>,
@@ -74,6 +77,9 @@ struct Common {
     /// Let --mirror delete all that a wildcard matches
     #[arg(long, requires = "mirror")]
     allow_empty: bool,
+    /// Accept names whose links lead out of them
+    #[arg(long)]
+    partial: bool,
     /// Show what would change, and change nothing
     #[arg(long, short = 'n')]
     dry_run: bool,
@@ -92,6 +98,8 @@ impl Pull {
             .force(common.force())
             .mirror(common.mirror())
             .repair(self.repair)
+            .depth(self.depth)
+            .partial(common.partial)
             .dry_run(common.dry_run);
 
         options.config = tuning::config();
@@ -138,6 +146,8 @@ impl Pull {
                 return history::clash_refusal(merged, &format!("{pull} --merge"));
             }
             let (why, way_out) = match (change.status, &self.local_name) {
+                (Status::Holed, _) => ("some of its links lead out of it", format!("take it with `{pull} --partial`")),
+                (Status::Conflict(Conflict::Unknown), _) => ("another writer moved it meanwhile", "pull again".into()),
                 (Status::Conflict(_), _) if self.repair => return "not moved, and checked only as far as the remote's target reaches; `verify` checks the rest".into(),
                 (Status::Conflict(Conflict::Ahead), None) => {
                     let push = common.command(context, &self.link, "push", &change.name);
@@ -230,12 +240,17 @@ impl Push {
         let options = options
             .mirror(common.mirror())
             .repair(self.repair)
+            .partial(common.partial)
             .config(tuning::source(common.compression()));
         let session = Session::push(options.dry_run(common.dry_run));
 
         let store = context.store.open()?;
         let hash = store.hash()?.unwrap_or_default();
-        let access = if common.dry_run { Access::Preview(hash) } else { Access::Write(hash) };
+        let mut holed = store.holed()?.unwrap_or_default();
+        holed.retain(|(name, ..)| common.selection().matches(name));
+        let is_partial = |name: &Name| holed.iter().any(|it| it.0 == *name && it.2.is_partial());
+        let write = Access::Write { hash, holes: !holed.is_empty() };
+        let access = if common.dry_run { Access::Preview(hash) } else { write };
         let report = self.link.run(&common.remote, access, session, &store, &context.ui)?;
         let mend = "`dagsync pull REMOTE --repair` from a sound copy mends this store";
         common.show(&context.ui, ("sent", mend), (&report, &[]), start, |change| {
@@ -245,6 +260,8 @@ impl Push {
                 Status::Conflict(Conflict::Diverged) => (DIVERGED, format!("join them with `{pull} --merge`, and push again")),
                 Status::Conflict(Conflict::Unordered) => (UNORDERED, format!("take theirs with `{pull} --force`, or replace it with `{push} --force`")),
                 Status::Conflict(_) => ("the remote did not find its target in the history of ours", format!("catch up with `{pull} --merge`, and push again")),
+                Status::Holed if common.partial || !is_partial(&change.name) => ("it would have holes there", "the server needs `--allow partial`".into()),
+                Status::Holed => ("some of its links lead out of it", format!("send it with `{push} --partial`")),
                 Status::Kept => return "kept, because the server does not allow deletion or another name was refused".into(),
                 _ if common.force => return "denied, because the server does not expose it or does not allow force".into(),
                 _ => return "denied, because the server does not expose it".into(),

@@ -102,6 +102,7 @@ fn verify(Context { store, ui }: &Context, recovered: &[Name]) -> Outcome {
         let paths = paths.iter().map(|(target, path)| json!({ "target": target, "path": path }));
         json!({
             "paths": paths.collect::<Vec<_>>(),
+            "holes": found.holes.iter().map(|(name, holes)| (name.to_string(), super::holes::json(holes))).collect::<serde_json::Map<_, _>>(),
             "ok": found.is_ok(), "blocks": blocks, "bytes": bytes, "names": found.names,
             "damaged": ui::texts(damaged), "missing": ui::texts(missing), "affected": ui::texts(affected),
             "recovered": ui::texts(recovered), "mended": mended,
@@ -110,6 +111,9 @@ fn verify(Context { store, ui }: &Context, recovered: &[Name]) -> Outcome {
     if found.is_ok() {
         let names = ui::count(found.names as u64, "name");
         ui.summary(document, |out| {
+            for (name, holes) in &found.holes {
+                writeln!(out, "{} is {}", Escaped(name.as_str()), super::holes::describe(holes))?;
+            }
             writeln!(out, "verified {} and {names}", ui::amount(blocks, bytes))
         })?;
         return Ok(Exit::Done);
@@ -145,7 +149,7 @@ pub(crate) struct Gc {
 }
 
 /// Somebody who means 30 days must not get 30 seconds.
-fn grace(text: &str) -> Result<Duration, &'static str> {
+pub(super) fn grace(text: &str) -> Result<Duration, &'static str> {
     match text.parse::<u32>() {
         Ok(1..) => Err("give the time a unit, as in 30d or 12h"),
         _ => args::duration(text),
