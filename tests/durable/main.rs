@@ -24,5 +24,6 @@ mod damage;
 mod directory;
 mod formats;
 mod gc;
+mod holes;
 mod site;
 mod workloads;
