@@ -44,6 +44,9 @@ pub(super) struct Record {
     /// Whether it has proved too large for a restore to list its local changes.
     #[n(10)]
     pub(super) is_large: bool,
+    /// The name that it was snapshotted to, unless it has been restored into since.
+    #[n(11)]
+    pub(super) saved_as: Option<String>,
 }
 
 /// The trees whose every change a directory has seen.

@@ -111,8 +111,11 @@ impl<'a> Root<'a> {
                 continue;
             }
             let at = opener.at(parent)?;
-            // Only its owner can have put a symlink into the private directory that this lies in.
-            if look(at, name)?.is_some_and(|it| kind(&it).is_dir() && mode(&it) & 0o700 != 0o700) {
+            // Below the top, only the owner can have put a symlink in its place.
+            if !stack.is_empty()
+                && look(at, name)?
+                    .is_some_and(|it| kind(&it).is_dir() && mode(&it) & 0o700 != 0o700)
+            {
                 chmodat(at, name, Mode::RWXU, AtFlags::empty())?;
             }
             let at = opener.at(&path)?;

@@ -211,6 +211,11 @@ impl Scanner<'_> {
                 meta(&stat, self.times),
             ),
             FileType::Directory if self.root.is_own(&stat) => return Ok(Found::Excluded),
+            FileType::Directory
+                if parent == Path::new("") && name == "lost+found" && is_unused(at, name) =>
+            {
+                return Ok(Found::Excluded);
+            }
             FileType::Directory => Item::Directory(0),
             _ => return Ok(Found::Special),
         }))
@@ -222,6 +227,14 @@ enum Found {
     Excluded,
     Special,
     Staging,
+}
+
+/// Whether the directory that a filesystem keeps for its own repairs is empty, or not ours to see.
+fn is_unused(at: &OwnedFd, name: &std::ffi::OsStr) -> bool {
+    match root::enter(at, name).and_then(root::entries) {
+        Ok(mut entries) => entries.next().is_none(),
+        Err(cause) => cause.kind() == io::ErrorKind::PermissionDenied,
+    }
 }
 
 fn read_ignores(

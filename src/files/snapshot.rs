@@ -202,6 +202,7 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
                 .bases
                 .names
                 .retain(|it, _| Name::new(it).is_ok_and(|it| names.contains_key(&it)));
+            self.record.saved_as = Some(name.as_str().into());
             notices.extend(self.remember(top, change.new, watched).err());
         }
         // What was read is worth remembering after a refusal too, for the run with `force`.

@@ -138,7 +138,7 @@ fn an_empty_directory_gets_everything() {
     let scene = edited(":", "rm -r *; mkdir lost+found");
     scene.dagsync("--store out/store init");
     scene.update("out", |_| {}).unwrap();
-    assert_eq!(scene.status("out"), "A lost+found/");
+    assert_eq!(scene.status("out"), "");
     scene.write("volume/lost+found/#12", "");
     assert!(matches!(scene.update("volume", |_| {}), Err(Error::NotEmpty(_))));
 }
@@ -274,4 +274,39 @@ fn an_update_reads_what_changed_and_no_more() {
     assert_eq!(files::restore(&store, &options).unwrap().written.files, 1);
     assert!(store.1.into_inner() <= 12);
     assert_eq!(fs::read(scene.at("out/sharded/7")).unwrap(), b"edited");
+}
+
+#[test]
+fn an_untracked_empty_directory_is_not_replaced() {
+    let scene = edited("echo file > n", "mkdir n");
+    assert!(matches!(scene.update("out", |_| {}), Err(Error::Collides { .. })));
+}
+
+#[test]
+fn edits_whose_name_has_been_deleted_are_not_overwritten() {
+    let scene = edited("echo theirs > b", "echo mine > a");
+    let saved = scene.try_snapshot("out", "mine").unwrap().change;
+    scene.store.bind(&[dagsync::Swap { name: saved.name, old: saved.new, new: None }]).unwrap();
+    assert!(matches!(scene.update("out", |_| {}), Err(Error::Forgotten(_))));
+    assert_eq!(scene.sh("cat out/a").trim(), "mine");
+}
+
+#[test]
+fn a_cancelled_update_leaves_no_directory_that_it_made() {
+    let scene = edited("echo new > d/c", "rm -r d");
+    let mut options = Restore::new(name("main"), scene.at("out"));
+    options.cache = Some(scene.at("cache"));
+    files::restore_with(&scene.store, &options, |_| ControlFlow::Break(())).unwrap_err();
+    assert!(!scene.at("out/d").exists());
+}
+
+#[test]
+fn force_reopens_a_top_that_an_earlier_tree_closed() {
+    let scene = edited("chmod 700 .", ":");
+    scene.update("out", |_| {}).unwrap();
+    assert_eq!(scene.sh("stat -c %a out; chmod 755 src").trim(), "700");
+    scene.snapshot();
+    scene.update("out", |it| it.force = true).unwrap();
+    assert_eq!(scene.sh("stat -c %a out; mkdir out/lost+found").trim(), "755");
+    assert_eq!(scene.status("out"), "");
 }

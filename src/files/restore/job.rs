@@ -2,13 +2,15 @@
 
 use std::path::PathBuf;
 
+use rustix::fs::{AtFlags, unlinkat};
+
 use super::plan::{self, Planner};
 use super::{OnProgress, Restore, Restored, Source, apply, checked, limit, stage};
 use crate::files::cache::Cache;
 use crate::files::guard::Watched;
 use crate::files::reader::Reader;
 use crate::files::record::{Bases, Place, Record, Unflushed, Update};
-use crate::files::root::{Identity, Root, as_path};
+use crate::files::root::{Identity, Root, as_path, split};
 use crate::files::status::{self, Overlay, Survey};
 use crate::files::{Error, Notice, Result, flush};
 use crate::format::Target;
@@ -69,7 +71,7 @@ impl<S: Store + Sync + ?Sized> Job<'_, '_, S> {
             self.record.part = source.part.clone();
             self.record.update =
                 Some(Update { trees, touched: touched.clone(), created, ended: false });
-            match self.save(durably) {
+            match self.save(true) {
                 Err(Notice::Cache(path, cause)) if durably => {
                     return Err(Error::Write(path, cause));
                 }
@@ -79,6 +81,10 @@ impl<S: Store + Sync + ?Sized> Job<'_, '_, S> {
         let staged = stage::stage(reader, root, &plan, options.keep_going, durably, on_progress);
         (done.written, done.failed) = staged.inspect_err(|_| {
             if apply::sweep(root, &touched).is_ok() {
+                for visit in plan.visits.iter().rev().filter(|visit| visit.had.is_none()) {
+                    let (parent, name) = split(&visit.path);
+                    _ = root.opener().at(parent).map(|at| unlinkat(at, name, AtFlags::REMOVEDIR));
+                }
                 self.record = before;
                 _ = self.save(false);
             }
@@ -131,6 +137,8 @@ impl<S: Store + Sync + ?Sized> Job<'_, '_, S> {
             return Err(Error::NotEmpty(directory.clone()));
         } else if !alike {
             return Err(Error::OtherPart(directory.clone()));
+        } else if !force && self.holds_the_only_copy()? {
+            return Err(Error::Forgotten(directory.clone()));
         } else if !force {
             status::check_untorn(self.reader.store, self.reader.hash, self.root, &self.record)?;
         }
@@ -138,6 +146,13 @@ impl<S: Store + Sync + ?Sized> Job<'_, '_, S> {
         olds.extend(update.iter().flat_map(|update| &update.trees).cloned().map(Some));
         olds.extend((*force && bases.last.is_some()).then_some(None));
         Ok(olds)
+    }
+
+    /// Whether the name that its files were snapshotted to is gone, and they are about to change.
+    fn holds_the_only_copy(&self) -> Result<bool> {
+        let Record { saved_as: Some(name), bases, .. } = &self.record else { return Ok(false) };
+        Ok(bases.last.as_ref() != Some(&self.source.tree)
+            && !self.reader.store.names()?.iter().any(|(it, _)| it.as_str() == name))
     }
 
     fn differences(&self, olds: &[Option<Ref>]) -> Result<Vec<Differences>> {
@@ -162,18 +177,16 @@ impl<S: Store + Sync + ?Sized> Job<'_, '_, S> {
 
     /// Edits that were snapshotted to another name count as part of that one, and are not kept.
     fn switch(&self) -> Option<Notice> {
-        let bases = &self.record.bases;
-        let last = bases
-            .last
-            .as_ref()
-            .filter(|&last| bases.of(&self.options.target).is_some_and(|it| it != last))?;
-        let (name, _) = bases.names.iter().rfind(|&(_, tree)| tree == last)?;
-        Some(Notice::Switched(name.parse().ok()?))
+        let name = self.record.saved_as.as_ref()?;
+        let own = matches!(&self.options.target, Target::Name(it) if it.as_str() == name);
+        (!own).then_some(Notice::Switched(name.parse().ok()?))
     }
 
     fn collision(&self, mut paths: Vec<PathBuf>) -> Error {
         paths.sort();
-        let base = self.record.revision.as_ref().filter(|_| self.record.update.is_none());
+        // A plain snapshot onto the base would take in what its own snapshots leave out.
+        let plain = !self.record.times && self.record.exclude.iter().all(Vec::is_empty);
+        let base = self.record.revision.as_ref().filter(|_| plain && self.record.update.is_none());
         let base = base.and_then(|revision| revision.link().to_cid()).map(Box::new);
         Error::Collides { paths: paths.iter().map(|path| self.root.full(path)).collect(), base }
     }
@@ -201,7 +214,7 @@ impl<S: Store + Sync + ?Sized> Job<'_, '_, S> {
                 record.bases.names.insert(name.as_str().into(), source.tree.clone());
             }
             record.revision = source.whole.as_ref().map(Ref::from).filter(|it| *it != source.tree);
-            record.update = None;
+            (record.update, record.saved_as) = (None, None);
         }
         if self.is_empty || options.force {
             record.unflushed = (self.is_empty && whole).then(Unflushed::now);

@@ -128,10 +128,13 @@ impl<S: Store + Sync + ?Sized> Planner<'_, S> {
             Some(top) if !versions.is_empty() => {
                 let is_new =
                     |it: &Entry<'_>| it.old().map(|old| mode_of(old.meta)) != Some(mode_of(top));
-                Meta {
-                    mode: versions.iter().any(is_new).then_some(had & mode_of(top) & MODE_BITS),
-                    ..top
-                }
+                // Only force takes back a closing that an earlier tree did.
+                let was_set = |it: &Entry<'_>| {
+                    it.old().is_some_and(|old| mode_of(old.meta) == had & MODE_BITS)
+                };
+                let most = if self.force && versions.iter().any(was_set) { MODE_BITS } else { had };
+                let mode = versions.iter().any(is_new).then_some(most & mode_of(top) & MODE_BITS);
+                Meta { mode, ..top }
             }
             _ => Meta::default(),
         };
@@ -249,6 +252,13 @@ impl<S: Store + Sync + ?Sized> Planner<'_, S> {
                     Verdict::default()
                 }
                 Some(_) if is_store => collision(),
+                Some(_)
+                    if wanted.is_none()
+                        && !self.force
+                        && !versions.iter().any(Entry::was_directory) =>
+                {
+                    collision()
+                }
                 _ => Verdict {
                     step: step(Some(stat)).filter(|_| wanted.is_none()),
                     visit: descend(Some(root::mode(&stat)), versions),
@@ -275,8 +285,13 @@ impl<S: Store + Sync + ?Sized> Planner<'_, S> {
     fn directory_meta(&self, had: Option<u32>, new: &Side, versions: &[Entry<'_>]) -> Meta {
         let had = had.map(|had| had & MODE_BITS);
         let mut olds = versions.iter().filter(|it| it.was_directory()).filter_map(|it| it.old());
+        // A run that was cut may have left it private, or with its owner's bits added.
+        let unfinished = |had: u32| {
+            let others = |old: &Side| mode_of(old.meta) & mode_of(new.meta) & 0o77;
+            had == 0o700 || olds.clone().any(|old| had & 0o77 == others(old))
+        };
         let follows = self.force
-            || self.recovering
+            || self.recovering && had.is_some_and(unfinished)
             || had.is_none()
             || olds.clone().next().is_none()
             || olds.any(|old| Some(mode_of(old.meta)) == had);

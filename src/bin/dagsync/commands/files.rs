@@ -240,8 +240,8 @@ fn collide(
         message += &format!(
             ", or keep both versions with `{program} bind {mine} {base} && \
              {program} snapshot {dir} --name {mine} && \
-             {program} merge {target} {mine} --on-conflict both && {program} rm {mine} && \
-             {program} restore {target} {dir}`"
+             {program} merge {target} {mine} --on-conflict both && \
+             {program} restore {target} {dir} && {program} rm {mine}`"
         );
     }
     paths.iter().filter(|_| !ui.json).for_each(|path| ui.notice(format_args!("collides: {path}")));
