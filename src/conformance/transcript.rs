@@ -151,7 +151,7 @@ impl Detail {
             Message::Batches => json!({ "sections": [], "batches": [] }),
             Message::Again { sections } => json!({ "sections": sections }),
             Message::Missing(refs) => json!({ "refs": texts(refs) }),
-            Message::Holes(names) => json!({ "names": by_name(names, |refs| texts(refs).into()) }),
+            Message::Holes(names) => json!({ "names": by_name(names, |refs| texts(refs)) }),
             Message::Done => json!({}),
             Message::RefStatus { name, status, old, reason } => json!({
                 "name": name.as_str(),

@@ -300,9 +300,8 @@ impl Claim {
         });
         // What the name has held and lost is damage, whatever anybody says of it now.
         if let Some((old, own)) = &self.own
-            && !is_sound
+            && (!is_sound || self.scrutiny > Scrutiny::Trust)
             && !excused.is_empty()
-            && (own.missing != self.offered.missing || !own.is_partial())
         {
             let lost = dag.audit(&mut Closure::default(), *old, own).await?;
             let lost = NodeSet::from_iter(lost.nodes());

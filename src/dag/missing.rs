@@ -3,7 +3,7 @@
 //! A page is a dag-cbor list: of binary CIDs, sorted, or of 16 links or nulls. Each level takes the
 //! next four bits of the hash of a CID. One set has one trie, so its root tells sets apart.
 
-use alloc::{sync::Arc, vec, vec::Vec};
+use alloc::{boxed::Box, sync::Arc, vec, vec::Vec};
 
 use cid::Cid;
 use hashbrown::HashMap;
@@ -23,7 +23,7 @@ pub(super) struct Pages(HashMap<Cid, Arc<Page>>);
 
 enum Page {
     Refs(Vec<Vec<u8>>),
-    Branches([Option<Cid>; FANOUT]),
+    Branches(Box<[Option<Cid>; FANOUT]>),
 }
 
 /// A binary CID, with its hash.
@@ -125,7 +125,7 @@ impl Pages {
         }
         let mut branches = None;
         match root.map(|root| &*self.0[&root]) {
-            Some(Page::Branches(old)) => branches = Some(*old),
+            Some(Page::Branches(old)) => branches = Some(**old),
             Some(Page::Refs(old)) => entries.extend(old.iter().map(|cid| entry(hash, cid.clone()))),
             None => {}
         }
@@ -138,7 +138,7 @@ impl Pages {
             for (cid, part) in branches.iter_mut().zip(split(entries, |it| branch(it, depth))) {
                 *cid = self.insert(hash, *cid, part, depth + 1, blocks);
             }
-            Page::Branches(branches)
+            Page::Branches(branches.into())
         };
         let block = Block::new(hash, Codec::DAG_CBOR, page.encode());
         let cid = *block.cid();
@@ -152,10 +152,12 @@ impl Page {
     fn encode(&self) -> Vec<u8> {
         cbor::encode(|e| match self {
             Self::Refs(refs) => cbor::write_list(e, refs, |e, cid| e.bytes(cid)?.ok()),
-            Self::Branches(branches) => cbor::write_list(e, branches, |e, branch| match branch {
-                Some(cid) => cbor::write_link(e, cid),
-                None => e.null()?.ok(),
-            }),
+            Self::Branches(branches) => {
+                cbor::write_list(e, &branches[..], |e, branch| match branch {
+                    Some(cid) => cbor::write_link(e, cid),
+                    None => e.null()?.ok(),
+                })
+            }
         })
     }
 
@@ -172,7 +174,7 @@ impl Page {
                 *branch = Link::parse(link).ok()?.to_cid();
             }
         }
-        Some(Self::Branches(branches))
+        Some(Self::Branches(branches.into()))
     }
 }
 

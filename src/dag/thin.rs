@@ -134,7 +134,10 @@ impl Dag {
             && holes.is_thin()
             && !self.kept(&[tip], &holes, |_| true).await?.contains(&target)
         {
-            self.load_ancestry(vec![target]).await?;
+            let trees = self.tip_trees(target).await?;
+            if !self.has(&trees).await?.1.is_empty() {
+                return Err(NotFound::Thin(self.graph.cid(target)).into());
+            }
             holes.thin.extend(self.ancestry.parents(target).map(|node| self.graph.cid(node)));
         }
         Ok(holes)

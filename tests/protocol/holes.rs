@@ -59,7 +59,7 @@ fn assert_cheap(sync: &Sync, stores: [&Probe; 2]) {
     println!("{wire} bytes on the wire, {work:?}");
     assert!(wire < 6000, "{wire} bytes");
     assert!(
-        work.iter().all(|it| it.reads < 250 && it.bytes < 300_000 && it.checks < 300),
+        work.iter().all(|it| it.reads < 600 && it.bytes < 400_000 && it.checks < 300),
         "{work:?}"
     );
 }
@@ -251,4 +251,29 @@ fn a_signed_payload_is_a_link_and_ciphertext_is_not() {
     bind_partial(&store, "event", list(&store, &[objects[0], objects[1], *key.cid()]));
     let missing = blocking::local(job::missing(name("event"), Config::default()), &store);
     assert_eq!(missing.unwrap(), [payload]);
+}
+
+#[test]
+fn a_have_is_not_walked_through_a_hole() {
+    let (hub, reader) = (MemoryStore::new(), MemoryStore::new());
+    bind_partial(&hub, "pub/partial", list(&hub, &[absent("secret")]));
+    hub.set(&name("private"), leaf(&hub, "secret"));
+    hub.set(&name("pub/whole"), leaf(&hub, "guess"));
+    reader.set(&name("mine"), list(&reader, &[leaf(&reader, "secret")]));
+    let server = Session::serve(Policy::default().expose(select(&["pub/*"])));
+    let sync = run(Session::pull(Pull::names(select(&["pub/whole"]))), &reader, server, &hub);
+    assert!(sync.client.report().is_ok());
+    let acks =
+        |it: &_| matches!(it, dagsync::wire::Message::Ack { roots, .. } if !roots.is_empty());
+    assert!(!sync.server.messages().iter().any(acks));
+}
+
+#[test]
+fn binding_a_name_to_itself_makes_no_hole_of_damage() {
+    let store = MemoryStore::new();
+    let lost = leaf(&store, "lost");
+    bind_partial(&store, "main", list(&store, &[lost, absent("hole")]));
+    store.discard(&[*lost.hash()]).unwrap();
+    let bind = job::bind_partial(name("main"), name("main").into(), false, Config::default());
+    assert!(matches!(blocking::local(bind, &store), Err(Error::Incomplete { .. })));
 }

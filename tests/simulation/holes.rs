@@ -156,7 +156,8 @@ impl Story<'_> {
             let trees = kept.iter().map(|cid| self.revision(cid).unwrap().root).collect();
             let mut met = HashSet::new();
             let mut held = Self::walk(trees, |cid| {
-                let is_hole = missing.contains(cid) && (met.insert(*cid) || true);
+                let is_hole = missing.contains(cid);
+                met.extend(is_hole.then_some(*cid));
                 assert!(is_hole || store.block(cid).is_some(), "{name} lacks {cid}: {holes:?}");
                 (!is_hole).then(|| self.children(cid))
             });

@@ -77,6 +77,9 @@ impl Acks {
             let ancestors = unmarked.extract_if(.., |have| borrowed.contains_key(have));
             complete.extend(ancestors.map(|have| (have, Some(borrowed[&have]))));
         }
+        if !self.has_holes {
+            exposure.drop_holed(dag, &mut unmarked).await?;
+        }
         if self.has_holes {
             // The sink has these whatever this side lacks. Only their trees need judging.
             let latest = complete.iter().filter_map(|&(_, mark)| mark).max();
@@ -129,7 +132,7 @@ impl Acks {
         let mut marked = haves.clone();
         marked.retain(|&have| marks.contains_key(&dag.graph.block_of(have)));
         // Anybody who can push can have a block marked, as raw, and then offer it as a revision.
-        if !self.scope.is_all() {
+        if !self.scope.is_all() || self.discreet {
             let treeless = exposure.treeless(dag, &marked).await?;
             marked.retain(|&have| !treeless.contains(have));
         }

@@ -63,6 +63,20 @@ impl<'a> Exposure<'a> {
         }
     }
 
+    /// If an advertised name has holes, keeps only those of `nodes` whose whole closure is served.
+    /// A walk from another could pass through a hole, to blocks that a hidden name has brought.
+    pub(super) async fn drop_holed(
+        &mut self,
+        dag: &mut Dag,
+        nodes: &mut Vec<Node>,
+    ) -> Result<(), Error> {
+        if !nodes.is_empty() && !dag.holes_of(self.advertised).is_empty() {
+            self.retain_reached(dag, nodes).await?;
+            nodes.retain(|&node| self.reach.as_ref().is_some_and(|reach| reach.covers(node)));
+        }
+        Ok(())
+    }
+
     /// Keeps those of `nodes` that the advertisement reaches.
     pub(super) async fn retain_reached(
         &mut self,
