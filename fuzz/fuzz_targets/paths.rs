@@ -174,7 +174,9 @@ fn directory<'a>(store: &MemoryStore, data: &Data<'_>, links: &'a [(String, Cid)
 fn fetch(source: &MemoryStore, root: Cid, path: Path, lie: Option<&Lie>) -> (Option<Cid>, bool) {
     let (sink, name) = (MemoryStore::new(), Name::new("copy").unwrap());
     let mut client = Session::pull(Pull::nothing().fetch(name.clone(), root, Some(path)));
-    let mut server = Session::serve(Policy::default());
+    let mut policy = Policy::default();
+    policy.config.compression = dagsync::Compression::Off;
+    let mut server = Session::serve(policy);
     let (mut decoder, mut lied) = (Decoder::new(HashFn::SHA2_256, Limits::default()), false);
     while client.outcome().is_none() {
         client.next_request().into_iter().for_each(|request| client.answer(request.serve(&sink)));
@@ -190,6 +192,7 @@ fn fetch(source: &MemoryStore, root: Cid, path: Path, lie: Option<&Lie>) -> (Opt
                     client.feed(message.to_frame());
                 }
                 Frame::Chunk(chunk) => chunk.iter().for_each(|&byte| client.feed(vec![1, byte])),
+                Frame::Batch(_) => unreachable!("compression is off"),
                 Frame::EndOfPack => client.feed(vec![0]),
             }
         }
