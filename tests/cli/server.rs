@@ -49,7 +49,7 @@ fn a_server_follows_its_policy_sees_new_names_and_logs_each_session() {
     assert_eq!(world.ok("a refs"), world.ok(&format!("a refs {}", server.address)));
     assert_eq!(world.ok("a refs").lines().count(), 2);
     world.fails(&format!("a push {}", server.address), 1, "--allow push");
-    let log = stop(&mut server, "INT", &world);
+    let log = stop(&mut server, "TERM", &world);
     assert_eq!((log.lines().count(), log.matches("failed").count()), (3, 1), "{log}");
 }
 

@@ -16,12 +16,14 @@ fn server(world: &World, prelude: &str) -> Running {
 }
 
 #[test]
-fn a_hangup_stops_a_command_as_sigterm_does() {
-    let world = World::new();
-    // The tests themselves may run under `nohup`, which a shell cannot undo.
-    let mut server = server(&world, "exec env --default-signal=HUP");
-    kill_process(Pid::from_child(&server.child), Signal::HUP).unwrap();
-    assert!(server.child.wait().unwrap().success() && !world.path("at").exists());
+fn a_hangup_or_an_interrupt_stops_a_command_as_sigterm_does() {
+    for signal in [Signal::HUP, Signal::INT] {
+        let world = World::new();
+        // The tests themselves may run under `nohup` or in the background, which a shell cannot undo.
+        let mut server = server(&world, "exec env --default-signal=HUP,INT");
+        kill_process(Pid::from_child(&server.child), signal).unwrap();
+        assert!(server.child.wait().unwrap().success() && !world.path("at").exists());
+    }
 }
 
 #[test]
