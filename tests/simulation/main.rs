@@ -60,3 +60,10 @@ fn each_closure_is_stored_but_for_its_recorded_holes() {
     };
     run(story, &kinds);
 }
+
+#[test]
+fn a_hole_left_open_is_no_damage_when_its_block_has_come() {
+    let mut tally = Tally::new();
+    holes::simulate(673_775_370, false, &mut tally);
+    assert!(tally.contains_key("partial"), "{tally:?}");
+}

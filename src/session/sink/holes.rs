@@ -92,6 +92,8 @@ impl<'a> Claims<'a> {
                 survey.closure.withhold(&barred);
             }
             let lacking = found.insert(survey.walk(dag).await?).absent.iter().copied();
+            // A hole that is left open counts as absent even if its block has come for another name.
+            let lacking = lacking.filter(|node| !has_come(node) || dag.damaged.contains(*node));
             absent.extend(lacking.filter(|&node| !node.is_foreign() && self.asked.insert(node)));
         }
         Ok(absent)
