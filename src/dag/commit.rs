@@ -8,7 +8,7 @@ use super::{
     Change, Claim, Dag, Excuse, Force, Intake, Node, Proof, Scrutiny, Status, Update, bind,
 };
 use crate::error::{Error, StoreError};
-use crate::format::{Block, Holes, Name, Revision};
+use crate::format::{Block, Holes, Link, Name, Revision};
 
 /// What a commit writes into its revision.
 #[derive(Clone, Debug, Default)]
@@ -106,7 +106,9 @@ pub(crate) async fn commit(
     details: &Commit,
 ) -> Result<Vec<Change>, Error> {
     let whole = drafts.iter().filter(|draft| !intake.admits_holes(dag, &draft.name, draft.old));
-    let roots = Vec::from_iter(whole.map(|draft| draft.root));
+    // An inline root is no block, and is proved as part of its revision.
+    let roots = whole.map(|draft| draft.root).filter(|root| Link::from(root).inline().is_none());
+    let roots = Vec::from_iter(roots);
     let roots = dag.graph.nodes(&roots)?;
     intake.closure.require(dag, &roots).await?;
 

@@ -107,3 +107,13 @@ fn a_commit_does_not_vouch_for_a_damaged_history() {
     pair::pull(dagsync::Pull::all().repair(true), &origin, &store).client.report();
     export(&store, &[commit(&store, leaf(&store, "new"), &[]).unwrap().new.unwrap()]).unwrap();
 }
+
+#[test]
+fn an_inline_root_is_committed_only_with_what_it_links_to() {
+    let (store, file) = (MemoryStore::new(), block(Codec::RAW, "file"));
+    let content = dagsync::Multihash::wrap(0, &list_bytes(&[*file.cid()])).unwrap();
+    let root = Cid::new_v1(Codec::DAG_CBOR.code(), content);
+    assert!(matches!(commit(&store, root, &[]), Err(Error::Incomplete { .. })));
+    assert_eq!(store.target(&name("main")), None);
+    assert_eq!(commit(&store, root, &[file]).unwrap().status, Status::Created);
+}
