@@ -161,12 +161,12 @@ impl Claim {
         }
         found.ends = line.ends.iter().copied().chain(dag.graph.known(&own.ends)).collect();
 
-        let mut fresh = line.revisions.clone();
-        fresh.retain(|&node| !known.contains(node));
+        // What is not `known` need not be fresh: it may lie beneath a known revision.
+        let fresh = Vec::from_iter(line.revisions.iter().copied().filter(|&n| !known.contains(n)));
+        let (fresh_count, fresh) = (fresh.len(), NodeSet::from_iter(fresh));
         let mut wanted = match &self.trees {
             Trees::Only(kept) => kept.clone(),
             Trees::Offered(depth) => {
-                let fresh = NodeSet::from_iter(fresh.iter().copied());
                 let mut wanted = dag.offered(&[self.tip], &self.offered, *depth, &fresh).await?;
                 wanted.retain(|&node| fresh.contains(node) || !self.is_cut_off(node, &own, dag));
                 wanted
@@ -178,12 +178,14 @@ impl Claim {
         }
 
         let is_plain = trusts && follows && (met.len() == 1 || !own.is_thin()) && {
-            let news = wanted.iter().filter(|&&node| !known.contains(node)).count();
-            let olds = wanted.iter().filter(|&&node| known.contains(node) && Some(node) != old);
-            news == fresh.len() && (!own.is_thin() || olds.count() == 0)
+            let news = wanted.iter().filter(|&&node| fresh.contains(node)).count();
+            let olds = wanted.iter().filter(|&&node| !fresh.contains(node) && Some(node) != old);
+            news == fresh_count && (!own.is_thin() || olds.count() == 0)
         };
-        if is_plain && matches!(self.trees, Trees::Offered(_)) {
-            wanted.retain(|&node| !known.contains(node));
+        // A merge may lead a new line into a thin range that has not been read.
+        let reopens = dag.graph.known(&own.thin).into_iter().any(|node| fresh.contains(node));
+        if is_plain && !reopens && matches!(self.trees, Trees::Offered(_)) {
+            wanted.retain(|&node| fresh.contains(node));
             found.holes = own.clone();
         } else {
             let held = self.still_held(dag, &met, follows).await?;

@@ -62,8 +62,17 @@ fn each_closure_is_stored_but_for_its_recorded_holes() {
 }
 
 #[test]
-fn a_hole_left_open_is_no_damage_when_its_block_has_come() {
+fn rare_stories_with_holes_keep_every_invariant() {
+    let open_hole_whose_block_has_come = 673_775_370;
+    let as_many_old_trees_offered_as_new_ones_withheld = 23_792;
+    let merge_into_a_thin_range = 1756;
     let mut tally = Tally::new();
-    holes::simulate(673_775_370, false, &mut tally);
-    assert!(tally.contains_key("partial"), "{tally:?}");
+    for seed in [
+        open_hole_whose_block_has_come,
+        as_many_old_trees_offered_as_new_ones_withheld,
+        merge_into_a_thin_range,
+    ] {
+        holes::simulate(seed, false, &mut tally);
+    }
+    assert!(tally.contains_key("partial") && tally.contains_key("thin"), "{tally:?}");
 }
