@@ -123,7 +123,7 @@ pub use machine::{
 };
 pub use session::{Fetch, Filter, Mirror, Policy, Pull, Push, Report, Session};
 pub use store::{
-    AsyncStore, MemoryStore, Rebind, Reply, Request, Store, StoreResult, Swap, Swapped,
+    AsyncStore, Bell, MemoryStore, Rebind, Reply, Request, Store, StoreResult, Swap, Swapped,
 };
 pub use wire::{Capabilities, Capability, Code, Output};
 

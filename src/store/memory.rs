@@ -10,15 +10,11 @@ use hashbrown::{HashMap, HashSet};
 use super::orphans::Orphans;
 use super::receipts::Receipts;
 use super::{
-    Lease, Mark, Rebind, Store, StoreResult, Swap, Swapped, check_hashes, follow_prev, get_each,
+    Bell, Lease, Lock, Mark, Rebind, Store, StoreResult, Swap, Swapped, check_hashes, follow_prev,
+    get_each,
 };
 use crate::error::StoreError;
 use crate::format::{Block, Codec, Digests, HashFn, Holes, Multihash, Name, Selection};
-
-#[cfg(feature = "std")]
-type Lock<T> = spin::rwlock::RwLock<T, spin::relax::Yield>;
-#[cfg(not(feature = "std"))]
-type Lock<T> = spin::rwlock::RwLock<T>;
 
 /// A store in memory. Its clones share one content.
 ///
@@ -32,7 +28,7 @@ type Lock<T> = spin::rwlock::RwLock<T>;
 /// # Ok::<(), dagsync::InvalidName>(())
 /// ```
 #[derive(Clone)]
-pub struct MemoryStore(Arc<Lock<Content>>);
+pub struct MemoryStore(Arc<Lock<Content>>, Bell);
 
 #[derive(Clone)]
 struct Content {
@@ -58,23 +54,26 @@ impl MemoryStore {
     /// An empty store that uses `hash`. With `None`, it takes the function of its first data.
     pub fn with_hash(hash: impl Into<Option<HashFn>>) -> Self {
         let hash = hash.into();
-        Self(Arc::new(Lock::new(Content {
-            hash,
-            digests: Digests::new(hash.map_or(0, |hash| hash.digest_len())),
-            blocks: Vec::new(),
-            mended: HashSet::new(),
-            names: BTreeMap::new(),
-            holes: BTreeMap::new(),
-            marks: HashMap::new(),
-            orphans: Orphans::default(),
-            receipts: Receipts::default(),
-        })))
+        Self(
+            Arc::new(Lock::new(Content {
+                hash,
+                digests: Digests::new(hash.map_or(0, |hash| hash.digest_len())),
+                blocks: Vec::new(),
+                mended: HashSet::new(),
+                names: BTreeMap::new(),
+                holes: BTreeMap::new(),
+                marks: HashMap::new(),
+                orphans: Orphans::default(),
+                receipts: Receipts::default(),
+            })),
+            Bell::default(),
+        )
     }
 
     /// A separate store that starts with the same content.
     #[must_use]
     pub fn fork(&self) -> Self {
-        Self(Arc::new(Lock::new(self.0.read().clone())))
+        Self(Arc::new(Lock::new(self.0.read().clone())), Bell::default())
     }
 
     /// Hashes and stores `data`, and returns its CIDv1.
@@ -88,6 +87,7 @@ impl MemoryStore {
     /// Points `name` at `target`, whose whole closure the caller has stored.
     pub fn set(&self, name: &Name, target: Cid) {
         self.0.write().set(name, Some(target), &Holes::default());
+        self.1.ring();
     }
 
     /// Where `name` points.
@@ -218,7 +218,26 @@ impl Store for MemoryStore {
 
     fn bind(&self, swaps: &[Swap]) -> StoreResult<Vec<Swapped>> {
         let whole = Holes::default();
-        Ok(self.0.write().swap(swaps.iter().map(|swap| (swap, None, &whole))))
+        let swapped = self.0.write().swap(swaps.iter().map(|swap| (swap, None, &whole)));
+        self.1.ring();
+        Ok(swapped)
+    }
+
+    fn names_in(&self, selection: &Selection) -> StoreResult<Option<Vec<(Name, Cid)>>> {
+        let content = self.0.read();
+        let entry = |(name, &target): (&Name, &Cid)| (name.clone(), target);
+        let exact = selection.names().filter_map(|name| content.names.get_key_value(name));
+        Ok(Some(match selection.prefixes().next() {
+            None => exact.map(entry).collect(),
+            // Names are sorted by length first, so those of one prefix lie apart.
+            Some(_) => {
+                content.names.iter().filter(|it| selection.matches(it.0)).map(entry).collect()
+            }
+        }))
+    }
+
+    fn bell(&self) -> StoreResult<Option<Bell>> {
+        Ok(Some(self.1.clone()))
     }
 
     fn holed(&self) -> StoreResult<Option<Vec<(Name, Cid, Holes)>>> {
@@ -230,7 +249,10 @@ impl Store for MemoryStore {
     }
 
     fn rebind(&self, rebinds: &[Rebind]) -> StoreResult<Vec<Swapped>> {
-        Ok(self.0.write().swap(rebinds.iter().map(|it| (&it.swap, Some(&it.old), &it.new))))
+        let swapped =
+            self.0.write().swap(rebinds.iter().map(|it| (&it.swap, Some(&it.old), &it.new)));
+        self.1.ring();
+        Ok(swapped)
     }
 
     fn hash(&self) -> StoreResult<Option<HashFn>> {

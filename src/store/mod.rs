@@ -1,16 +1,19 @@
 //! The store contract: what a machine asks of its host, as traits and as plain requests.
 
+mod bell;
 mod memory;
 mod orphans;
 mod receipts;
 pub mod request;
 
-use alloc::{boxed::Box, rc::Rc, sync::Arc, vec, vec::Vec};
+use alloc::{boxed::Box, rc::Rc, string::String, sync::Arc, vec, vec::Vec};
 use core::{any::Any, fmt};
 
 use bytes::Bytes;
 use cid::Cid;
 
+pub use bell::Bell;
+pub(crate) use bell::Listener;
 pub use memory::MemoryStore;
 pub use request::{Reply, Request};
 
@@ -19,6 +22,11 @@ use crate::format::{Block, HashFn, Holes, Multihash, Name, RevisionLinks, Select
 
 /// The result of a store operation.
 pub type StoreResult<T> = Result<T, StoreError>;
+
+#[cfg(feature = "std")]
+type Lock<T> = spin::rwlock::RwLock<T, spin::relax::Yield>;
+#[cfg(not(feature = "std"))]
+type Lock<T> = spin::rwlock::RwLock<T>;
 
 /// Declares the operations once, for the blocking and the async traits and their wrappers.
 macro_rules! operations {
@@ -64,9 +72,9 @@ macro_rules! operations {
         /// A [`Store`] that passes on to another every operation that it does not override.
         ///
         /// So it keeps that store's hints and leases, which a store with only the five required
-        /// methods would lose. Blocks also leave through `history`, and names through `read_name`,
-        /// `holed` and `suspects`, and `rebind` moves names. So a wrapper that hides, changes or
-        /// guards them overrides those too.
+        /// methods would lose. Blocks also leave through `history`, and names through `names_in`,
+        /// `read_name`, `holed` and `suspects`, and `rebind` moves names. So a wrapper that hides,
+        /// changes or guards them overrides those too.
         ///
         /// ```
         /// use dagsync::{Block, MemoryStore, Store, StoreError, StoreResult};
@@ -177,6 +185,26 @@ operations! {
     /// The caller vouches that the closure of each new target is stored. To have that checked,
     /// use [`job::bind`](crate::job::bind).
     fn bind(&self, swaps: &[Swap]) -> Vec<Swapped>;
+
+    /// The names that `selection` matches, with their targets, in any order. `None` if that is no
+    /// quicker than `names`.
+    fn names_in(&self, selection: &Selection) -> Option<Vec<(Name, Cid)>> = Ok(None);
+
+    /// A bell that rings whenever a name moves, whoever moves it. Without one, watchers poll.
+    ///
+    /// It and `names_in` are called outside any lease too, and that listing shows every move that
+    /// the bell has rung for.
+    fn bell(&self) -> Option<Bell> = Ok(None);
+
+    /// For each move that a session is about to make, `None` to allow it, or why it is refused.
+    ///
+    /// The closure of each new target is stored, and `get` sees it. The peer is told the reason,
+    /// and the other names still move. A name that then loses a race is put forward again.
+    fn approve(&self, swaps: &[Swap]) -> Vec<Option<String>> = Ok(vec![None; swaps.len()]);
+
+    /// A session has made these moves. A push client hears of them once this has returned, and a
+    /// failure here changes nothing.
+    fn moved(&self, swaps: &[Swap]) -> () = Ok(());
 
     /// Each name that has holes, with its target, as of one moment. `None` if the store records
     /// none, and then all that would make one is `UNSUPPORTED`.

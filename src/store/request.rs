@@ -2,7 +2,7 @@
 //!
 //! Each query mirrors the method of [`Store`] with the same name, where its contract is.
 
-use alloc::{boxed::Box, sync::Arc, vec::Vec};
+use alloc::{boxed::Box, string::String, sync::Arc, vec::Vec};
 use core::pin::{Pin, pin};
 use core::task::{Context, Poll, Waker};
 use core::{fmt, ops::Deref};
@@ -11,7 +11,7 @@ use bytes::Bytes;
 use cid::Cid;
 use spin::mutex::SpinMutex;
 
-use super::{AsyncStore, Immediate, Lease, Mark, Rebind, Store, StoreResult, Swap, Swapped};
+use super::{AsyncStore, Bell, Immediate, Lease, Mark, Rebind, Store, StoreResult, Swap, Swapped};
 use crate::error::StoreError;
 use crate::format::{Block, HashFn, Holes, Multihash, Name, Selection};
 
@@ -86,6 +86,11 @@ requests! {
     Names, names() as () -> Vec<(Name, Cid)>;
     Bind, bind(swaps: Vec<Swap>) as (swaps) -> Vec<Swapped>,
         where |answer| |query: &Bind| answer.len() == query.swaps.len();
+    NamesIn, names_in(selection: Selection) as (selection) -> Option<Vec<(Name, Cid)>>;
+    GetBell, bell() as () -> Option<Bell>;
+    Approve, approve(swaps: Vec<Swap>) as (swaps) -> Vec<Option<String>>,
+        where |answer| |query: &Approve| answer.len() == query.swaps.len();
+    Moved, moved(swaps: Vec<Swap>) as (swaps) -> ();
     Holed, holed() as () -> Option<Vec<(Name, Cid, Holes)>>;
     Rebinds, rebind(rebinds: Vec<Rebind>) as (rebinds) -> Vec<Swapped>,
         where |answer| |query: &Rebinds| answer.len() == query.rebinds.len();

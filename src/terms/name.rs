@@ -158,9 +158,7 @@ impl Selection {
 
     /// Whether some pattern selects `name`.
     pub fn matches(&self, name: &Name) -> bool {
-        let up_to_name = (Bound::Unbounded, Bound::Included(name.as_str()));
-        let nearest = self.0.prefixes.range::<str, _>(up_to_name).next_back();
-        nearest.is_some_and(|prefix| name.0.starts_with(&**prefix)) || self.0.names.contains(name)
+        self.has_prefix_of(&name.0) || self.0.names.contains(name)
     }
 
     /// Whether the patterns include `*`.
@@ -171,6 +169,53 @@ impl Selection {
     /// The patterns, as they were given.
     pub fn patterns(&self) -> &[Pattern] {
         &self.0.listed
+    }
+
+    /// What the wildcards start with, in bytewise order. None is a prefix of another.
+    pub fn prefixes(&self) -> impl Iterator<Item = &str> {
+        self.0.prefixes.iter().map(|prefix| &**prefix)
+    }
+
+    /// The other names that it selects, once each. None starts with one of the prefixes.
+    pub fn names(&self) -> impl Iterator<Item = &Name> {
+        self.0.names.iter().filter(|name| !self.has_prefix_of(name.as_str()))
+    }
+
+    /// The names that both select.
+    pub(crate) fn intersection(&self, other: &Self) -> Self {
+        let within = |[these, those]: [&Self; 2]| {
+            let covered = |pattern: &&Pattern| match pattern.prefix() {
+                Some(prefix) => those.has_prefix_of(prefix),
+                None => those.matches(&Name(pattern.0.clone())),
+            };
+            Vec::from_iter(these.patterns().iter().filter(covered).cloned())
+        };
+        [[self, other], [other, self]].into_iter().flat_map(within).collect()
+    }
+
+    /// A selection of all these names, and perhaps more, with no pattern of over `len + 1` bytes.
+    pub(crate) fn widened(&self, len: usize) -> Self {
+        let cut =
+            |text: &str| Pattern([&text[..text.floor_char_boundary(len)], "*"].concat().into());
+        let name = |name: &Name| match name.0.len() > len {
+            true => cut(&name.0),
+            false => Pattern(name.0.clone()),
+        };
+        let wide = Self::from_iter(self.prefixes().map(cut).chain(self.names().map(name)));
+        wide.prefixes().map(cut).chain(wide.names().map(name)).collect()
+    }
+
+    fn has_prefix_of(&self, text: &str) -> bool {
+        let up_to_text = (Bound::Unbounded, Bound::Included(text));
+        let nearest = self.0.prefixes.range::<str, _>(up_to_text).next_back();
+        nearest.is_some_and(|prefix| text.starts_with(&**prefix))
+    }
+}
+
+/// A name that ends in `*` becomes a wildcard, which matches it and more.
+impl From<Name> for Pattern {
+    fn from(name: Name) -> Self {
+        Self(name.0)
     }
 }
 
