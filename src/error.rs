@@ -266,6 +266,18 @@ pub enum Denied {
     /// The server is read-only.
     #[error("this server does not accept pushes")]
     Push,
+    /// The server lets nobody in without a token.
+    #[error("this server needs a token")]
+    NoToken,
+    /// The server does not list the client's token.
+    #[error("this server does not know the token")]
+    Token,
+    /// The client presented a token to a server that lists none.
+    #[error("this server takes no tokens")]
+    NeedlessToken,
+    /// The server does not admit the pages of this origin.
+    #[error("pages from \"{0}\" are not admitted")]
+    Origin(PeerText),
     /// A mirror's wildcard, shown here, matches nothing at the source.
     #[error("\"{0}\" matches nothing at the source, so a mirror would delete all that it matches")]
     EmptyMirror(String),

@@ -44,6 +44,7 @@
 //! | `dag-json`, `blake3`, `blake2b` (default) | that [`Codec`] and those [`HashFn`]s |
 //! | `zstd` (default) | [`Compression`] and deltas on the wire |
 //! | `async`, `tokio` | the `future` driver, over `futures-io` streams and tokio's |
+//! | `websocket` | WebSocket connections in `net`, with TLS for clients |
 //! | `tracing` | spans and events from both drivers |
 //! | `testing` | a check that your store keeps the contract |
 //! | `disk`, `s3` | durable stores, on a filesystem and in a bucket |

@@ -113,7 +113,7 @@ pub fn run(
     outcome
 }
 
-fn linger(connection: &mut (impl Connection + ?Sized)) -> io::Result<()> {
+pub(super) fn linger(connection: &mut (impl Connection + ?Sized)) -> io::Result<()> {
     const LINGER: Duration = Duration::from_millis(500);
     connection.close_write()?;
     let greeted = Cell::new(false);

@@ -6,7 +6,17 @@ mod connection;
 mod pace;
 mod server;
 mod stall;
+mod tcp;
 mod timed;
+mod tokens;
+#[cfg(feature = "websocket")]
+mod websocket;
 
 pub use connection::{Connection, Timeouts, run};
 pub use server::{Interrupt, Listener, Served, Server, ServerLimits, Stopper};
+pub use tcp::connect;
+pub use tokens::{Grant, InvalidToken, Token, Tokens};
+#[cfg(feature = "websocket")]
+pub use websocket::{
+    InvalidTokens, InvalidUrl, Origin, WebSocket, WebSocketListener, WebSocketUrl,
+};

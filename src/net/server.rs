@@ -1,6 +1,6 @@
 //! A server that runs each session on a thread of its own.
 
-use std::io::{self, Write};
+use std::io;
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -9,15 +9,19 @@ use std::time::{Duration, Instant};
 use std::{fmt, thread};
 
 use super::budget::{Budget, Share};
+use super::connection::linger;
 use super::stall::Watched;
-use super::{Connection, Timeouts};
+use super::{Connection, Grant, Timeouts, Token, Tokens};
 use crate::error::{Error, Limit};
 use crate::machine::{Limits, Progress};
 use crate::session::{Policy, Report, Session};
 use crate::store::Store;
-use crate::wire::{Code, Message};
+use crate::wire::Message;
 
-/// Serves one store to many clients at once. It has no authentication.
+/// Serves one store to many clients at once.
+///
+/// It gives every client one [`Policy`], or else the one that [`Tokens`] lists for its token. Only
+/// a WebSocket carries a token.
 ///
 /// Under glibc, set `MALLOC_MMAP_THRESHOLD_=1310720`, or freed buffers stay resident.
 ///
@@ -35,7 +39,7 @@ use crate::wire::{Code, Message};
 #[derive(Debug)]
 pub struct Server<L> {
     listener: L,
-    policy: Policy,
+    tokens: Tokens,
     limits: ServerLimits,
     stopper: Stopper,
 }
@@ -96,6 +100,8 @@ impl Default for ServerLimits {
 pub struct Served {
     /// The client's address.
     pub peer: String,
+    /// Whose token it presented.
+    pub user: Option<String>,
     /// How long it took.
     pub duration: Duration,
     /// What was moved, whatever the outcome.
@@ -117,19 +123,20 @@ impl Served {
         policy.config.limits = limits.session;
         let (start, mut session) = (Instant::now(), Session::serve(policy));
         let outcome = super::run(&mut session, connection, store, limits.timeouts, on_progress);
-        Self { peer, duration: start.elapsed(), progress: session.progress(), outcome }
+        Self { peer, user: None, duration: start.elapsed(), progress: session.progress(), outcome }
     }
 
     fn refused(peer: String, error: Error) -> Self {
-        Self { peer, duration: Duration::ZERO, progress: Progress::default(), outcome: Err(error) }
+        let (duration, progress) = Default::default();
+        Self { peer, user: None, duration, progress, outcome: Err(error) }
     }
 }
 
 impl<L: Listener> Server<L> {
     /// Prepares to serve the clients of `listener`.
-    pub fn new(listener: L, policy: Policy, limits: ServerLimits) -> io::Result<Self> {
+    pub fn new(listener: L, policy: impl Into<Tokens>, limits: ServerLimits) -> io::Result<Self> {
         let stopper = Stopper { stopped: Arc::default(), wake: listener.waker()?.into() };
-        Ok(Self { listener, policy, limits, stopper })
+        Ok(Self { listener, tokens: policy.into(), limits, stopper })
     }
 
     /// A way to end [`run`](Self::run) from another thread.
@@ -141,37 +148,38 @@ impl<L: Listener> Server<L> {
     ///
     /// `store` gives each session its handle, and `log` hears of each connection once.
     pub fn run<S: Store>(self, store: impl Fn() -> S + Sync, log: impl Fn(Served) + Sync) {
-        let (budget, policy, limits) =
-            (Budget::new(self.limits.buffer), &self.policy, &self.limits);
+        let (budget, tokens, limits) =
+            (Budget::new(self.limits.buffer), &self.tokens, &self.limits);
+        // A client that is turned away must first be heard out, so a few threads do just that.
+        let porch = Budget::new(0);
+        let stop = || [&budget, &porch].into_iter().for_each(Budget::stop);
         let (store, log) = (&store, &log);
         let mut refused = None;
         thread::scope(|scope| {
             loop {
                 let accepted = self.listener.accept();
                 if self.is_stopped() {
-                    return budget.stop();
+                    return stop();
                 }
-                let Ok((mut connection, peer, cut)) = accepted else {
+                let Ok((connection, peer, cut)) = accepted else {
                     // Out of descriptors, most likely. The backlog keeps the client meanwhile.
                     thread::sleep(Duration::from_millis(50));
                     continue;
                 };
-                if !self.make_room(&budget, &mut refused) {
-                    if self.is_stopped() {
-                        return budget.stop();
-                    }
-                    let error = Error::limit(Limit::Connections, limits.connections);
-                    let message = Message::Error {
-                        code: Code::Limit.to_string(),
-                        message: error.to_string(),
-                    };
-                    _ = connection.write_all(&message.to_frame());
-                    log(Served::refused(peer, error));
-                    continue;
+                let admitted = self.make_room(&budget, &mut refused);
+                if !admitted && !porch.make_room(PORCH, PORCH_PATIENCE, || self.is_stopped())
+                    || self.is_stopped()
+                {
+                    return stop();
                 }
-                let (address, share) = (peer.clone(), budget.admit(cut));
-                let work =
-                    move || log(serve(peer, connection, &store(), policy.clone(), limits, share));
+                let share = if admitted { &budget } else { &porch }.admit(cut);
+                let (address, connection) = (peer.clone(), Watched::new(connection, share.stall()));
+                let work = move || {
+                    log(match admitted {
+                        true => serve::<L, S>(peer, connection, store, tokens, limits, share),
+                        false => turn_away::<L>(peer, connection, limits, share),
+                    })
+                };
                 if let Err(error) =
                     thread::Builder::new().name("dagsync-session".into()).spawn_scoped(scope, work)
                 {
@@ -208,11 +216,34 @@ impl<L: Listener> Server<L> {
     }
 }
 
-fn serve(
+/// The clients that are told at once that there is no room, and how long one may delay the next.
+const PORCH: usize = 16;
+const PORCH_PATIENCE: Duration = Duration::from_millis(250);
+
+fn turn_away<L: Listener>(
     peer: String,
-    connection: impl Connection,
-    store: &impl Store,
-    policy: Policy,
+    mut connection: Watched<L::Connection>,
+    limits: &ServerLimits,
+    _place: Share<'_>,
+) -> Served {
+    _ = connection.wait(|connection| L::open(connection, limits.timeouts.handshake));
+    refuse(peer, &mut connection, Error::limit(Limit::Connections, limits.connections))
+}
+
+/// Sends `error` in place of a greeting. A page cannot read an HTTP status, but it can read this.
+fn refuse(peer: String, connection: &mut impl Connection, error: Error) -> Served {
+    if let Some(code) = error.code() {
+        let message = Message::Error { code: code.to_string(), message: error.to_string() };
+        _ = connection.write_all(&message.to_frame()).and_then(|()| linger(connection));
+    }
+    Served::refused(peer, error)
+}
+
+fn serve<L: Listener, S: Store>(
+    peer: String,
+    mut connection: Watched<L::Connection>,
+    store: impl Fn() -> S,
+    tokens: &Tokens,
     limits: &ServerLimits,
     share: Share<'_>,
 ) -> Served {
@@ -220,8 +251,13 @@ fn serve(
         true => ControlFlow::Continue(()),
         false => ControlFlow::Break(()),
     };
-    let mut connection = Watched::new(connection, share.stall());
-    let mut served = Served::run(peer, &mut connection, store, policy, limits, account);
+    let token = connection.wait(|connection| L::open(connection, limits.timeouts.handshake));
+    let mut served = match token.and_then(|token| Ok(tokens.grant(token.as_ref())?.clone())) {
+        Ok(Grant { user, policy }) => {
+            Served { user, ..Served::run(peer, &mut connection, &store(), policy, limits, account) }
+        }
+        Err(error) => refuse(peer, &mut connection, error),
+    };
     match (&served.outcome, share.evicted()) {
         (Err(Error::Cut { .. } | Error::Cancelled), Some(limit)) => {
             let sessions = limits.connections.min(limits.affordable());
@@ -270,6 +306,15 @@ pub trait Listener {
 
     /// A way to make a waiting [`accept`](Self::accept) return.
     fn waker(&self) -> io::Result<Interrupt>;
+
+    /// Runs, within `timeout`, whatever handshake comes before a session, and returns the token
+    /// that the client presented in it. It is called on the session's own thread.
+    fn open(
+        _connection: &mut Self::Connection,
+        _timeout: Option<Duration>,
+    ) -> Result<Option<Token>, Error> {
+        Ok(None)
+    }
 }
 
 impl Listener for TcpListener {

@@ -35,12 +35,18 @@ impl<C> Watched<C> {
         Self { connection, stall, moved: 0, waited: Duration::ZERO }
     }
 
-    fn watch(&mut self, call: impl FnOnce(&mut C) -> io::Result<usize>) -> io::Result<usize> {
+    /// Counts the time that `call` takes as time spent waiting for the client.
+    pub(super) fn wait<T>(&mut self, call: impl FnOnce(&mut C) -> T) -> T {
         let start = Instant::now();
         *lock(&self.stall.0) = start.checked_sub(self.waited);
         let result = call(&mut self.connection);
         *lock(&self.stall.0) = None;
         self.waited += start.elapsed();
+        result
+    }
+
+    fn watch(&mut self, call: impl FnOnce(&mut C) -> io::Result<usize>) -> io::Result<usize> {
+        let result = self.wait(call);
         self.moved += result.as_ref().unwrap_or(&0);
         if self.moved >= Self::HEADWAY {
             (self.moved, self.waited) = (0, Duration::ZERO);
@@ -65,7 +71,7 @@ impl<C: Write> Write for Watched<C> {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        self.connection.flush()
+        self.wait(C::flush)
     }
 }
 

@@ -86,12 +86,17 @@ impl<'a, C: Connection + ?Sized> Timed<'a, C> {
     }
 
     fn send(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+        self.persist(|connection| connection.write_vectored(slices))
+    }
+
+    /// Repeats a call that writes, for as long as the peer shows signs of life.
+    fn persist<T>(&mut self, mut call: impl FnMut(&mut C) -> io::Result<T>) -> io::Result<T> {
         let mut since = Instant::now();
         loop {
             if self.overhear() {
                 since = Instant::now();
             }
-            let written = self.arm(self.timeouts.idle)?.write_vectored(slices);
+            let written = call(self.arm(self.timeouts.idle)?);
             if !self.goes_on(&written, since, self.timeouts.idle) {
                 return written;
             }
@@ -144,7 +149,7 @@ impl<C: Connection + ?Sized> Write for Timed<'_, C> {
 
     /// A driver flushes only when it has written all its output, which ends with a frame.
     fn flush(&mut self) -> io::Result<()> {
-        self.connection.flush()?;
+        self.persist(|connection| connection.flush())?;
         self.beacon.into_iter().for_each(Beacon::release);
         Ok(())
     }

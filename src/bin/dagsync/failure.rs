@@ -93,8 +93,18 @@ impl From<Error> for Failure {
             Error::Denied(Denied::EmptyMirror(_)) => {
                 failure.hint("pass --allow-empty if you mean it")
             }
-            Error::Peer { code: Code::Denied, .. } => {
-                failure.hint("it needs `dagsync serve --allow push`")
+            Error::Peer { code: Code::Denied, message } => {
+                let remedies = [
+                    (
+                        Denied::Push,
+                        "it needs `dagsync serve --allow push`, or a token that allows it",
+                    ),
+                    (Denied::NoToken, "set $DAGSYNC_TOKEN"),
+                    (Denied::Token, "check $DAGSYNC_TOKEN"),
+                    (Denied::NeedlessToken, "unset $DAGSYNC_TOKEN, or serve with --tokens"),
+                ];
+                let fitting = remedies.iter().filter(|(it, _)| it.to_string() == message.as_str());
+                fitting.fold(failure, |failure, (_, remedy)| failure.hint(remedy))
             }
             _ => failure,
         }

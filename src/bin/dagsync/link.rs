@@ -2,15 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
 use std::ops::ControlFlow;
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use dagsync::error::{Limit, NotFound};
-use dagsync::net::{self, Connection, Timeouts};
+use dagsync::net::{self, Connection, Timeouts, Token, WebSocket};
 use dagsync::wire::Op;
 use dagsync::{Compression, Error, HashFn, Policy, Report, Session, Stage, Store, blocking};
 
@@ -79,20 +79,31 @@ impl LinkArgs {
         // ssh may be waiting for a passphrase, and a server for file descriptors. Only a pull into a
         // new store may not speak first, so only a pull can face another protocol's silence.
         timeouts.handshake = match (remote, access) {
-            (Remote::Tcp(_) | Remote::Unix(_), Access::Read) => {
+            (Remote::Tcp(_) | Remote::Unix(_) | Remote::WebSocket(_), Access::Read) => {
                 timeouts.idle.map(|idle| idle.min(Duration::from_secs(60)))
             }
             _ => timeouts.idle,
         };
+        if matches!(remote, Remote::Tcp(_) | Remote::Unix(_)) && !matches!(token(), Ok(None)) {
+            static SAID: Once = Once::new();
+            let warning = format!("warning: ${TOKEN} is not used: only ws:// and wss:// carry one");
+            SAID.call_once(|| ui.notice(warning));
+        }
         let (mut connection, far): (Box<dyn Connection>, _) = match remote {
             Remote::Tcp(address) => (
-                Box::new(connect(address, connecting).doing(format_args!("connect to {remote}"))?),
+                Box::new(
+                    net::connect(address, connecting).doing(format_args!("connect to {remote}"))?,
+                ),
                 Far::Elsewhere,
             ),
             Remote::Unix(path) => (
                 Box::new(UnixStream::connect(path).doing(format_args!("connect to {remote}"))?),
                 Far::Elsewhere,
             ),
+            Remote::WebSocket(url) => {
+                let socket = WebSocket::connect(url, token()?.as_ref(), timeouts.handshake);
+                (Box::new(socket.doing(format_args!("connect to {remote}"))?), Far::Elsewhere)
+            }
             Remote::Store(location) => {
                 (timeouts.handshake, timeouts.idle) = (None, None);
                 let (near, far) = UnixStream::pair().doing("open a socket pair")?;
@@ -122,16 +133,14 @@ impl LinkArgs {
     }
 }
 
-fn connect(address: &str, timeout: Option<Duration>) -> io::Result<TcpStream> {
-    let mut result = Err(io::ErrorKind::NotFound.into());
-    for address in address.to_socket_addrs()? {
-        result = result.or_else(|_| match timeout {
-            Some(timeout) => TcpStream::connect_timeout(&address, timeout),
-            None => TcpStream::connect(address),
-        });
-    }
-    // macOS refuses once the server has closed, and its reason is still to be read.
-    result.inspect(|stream| _ = stream.set_nodelay(true))
+const TOKEN: &str = "DAGSYNC_TOKEN";
+
+/// The token in the environment. A file or a paste often leaves white space around it.
+fn token() -> Result<Option<Token>, Failure> {
+    let text = std::env::var_os(TOKEN).unwrap_or_default();
+    let text = text.to_string_lossy();
+    let token = Some(text.trim()).filter(|it| !it.is_empty()).map(str::parse);
+    token.transpose().map_err(|error| Failure::usage(error).about(format_args!("${TOKEN}")))
 }
 
 /// Whoever can open a store can do anything to it, so the policy allows all.

@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use dagsync::net::WebSocketUrl;
 
 use crate::stores::Location;
 
@@ -14,6 +15,7 @@ pub(crate) enum Remote {
     /// `HOST:PORT`.
     Tcp(String),
     Unix(PathBuf),
+    WebSocket(WebSocketUrl),
     Ssh(Ssh),
 }
 
@@ -43,6 +45,9 @@ impl Remote {
                 }
                 _ => Err("expected tcp://HOST:PORT".into()),
             },
+            Some(("ws" | "wss", _)) => {
+                text.parse().map(Self::WebSocket).map_err(|error| error.to_string())
+            }
             Some(("ssh", rest)) => {
                 let (authority, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
                 let (destination, port) = split_host(authority);
@@ -108,6 +113,7 @@ impl fmt::Display for Remote {
             Self::Store(location) => location.fmt(f),
             Self::Tcp(address) => write!(f, "tcp://{address}"),
             Self::Unix(path) => write!(f, "unix:{}", path.display()),
+            Self::WebSocket(url) => url.fmt(f),
             Self::Ssh(Ssh { destination, port, path }) => {
                 let (user, host) =
                     destination.split_at(destination.rfind('@').map_or(0, |at| at + 1));
@@ -137,6 +143,7 @@ mod tests {
             ("./a:b", Remote::Store(Location::Disk("./a:b".into()))),
             ("tcp://[::1]:4000/", Remote::Tcp("[::1]:4000".into())),
             ("unix:/run/s", Remote::Unix("/run/s".into())),
+            ("wss://host/hub", Remote::WebSocket("wss://host/hub".parse().unwrap())),
             ("host:store", ssh("host", None, "store")),
             ("me@host:~/a b[1]:c", ssh("me@host", None, "a b[1]:c")),
             ("me@[::1]:/srv", ssh("me@::1", None, "/srv")),
@@ -167,7 +174,7 @@ mod tests {
             "host:~bob/store",
             "ssh://host/~bob/store",
             "tcp://host",
-            "http://x/y",
+            "ftp://x/y",
             "ssh://h:x/p",
         ]) {
             assert!(Remote::parse(text.into()).is_err(), "{text}");

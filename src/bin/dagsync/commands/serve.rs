@@ -1,7 +1,7 @@
 //! `serve`.
 
 use std::collections::BTreeMap;
-use std::net::TcpListener;
+use std::net::{SocketAddr, TcpListener};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use std::time::Duration;
 use std::{fs, io, thread};
 
 use dagsync::durable::Durable;
-use dagsync::net::{Listener, Served, Server, ServerLimits};
+use dagsync::net::{Listener, Origin, Served, Server, ServerLimits, Tokens, WebSocketListener};
 use dagsync::{Compression, Error, HashFn, Pattern, Policy, Status};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::json;
@@ -23,7 +23,7 @@ use crate::{Context, Exit, Outcome, args, signals, tuning};
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("where").required(true))]
 pub(crate) struct Serve {
-    /// Listen on PORT (on loopback), HOST:PORT or unix:PATH; there is no authentication
+    /// Listen on PORT (on loopback), HOST:PORT, unix:PATH or ws://HOST:PORT
     #[arg(long, value_name = "ADDR", group = "where", value_parser = Address::parse)]
     listen: Option<Address>,
     /// Serve one session on stdin and stdout, as ssh does
@@ -35,6 +35,12 @@ pub(crate) struct Serve {
     /// What clients may do beyond pulling
     #[arg(long, value_delimiter = ',')]
     allow: Vec<Permission>,
+    /// Let in only the tokens in FILE, over ws://; a line is USER TOKEN --expose PATTERN [--allow …]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["expose", "allow"])]
+    tokens: Option<PathBuf>,
+    /// Admit the pages of this origin, over ws://; other pages are refused
+    #[arg(long, value_name = "URL")]
+    origin: Vec<Origin>,
     /// The hash function, if --allow push creates the store
     #[arg(long, default_value = "sha2-256", value_parser = args::hash)]
     hash: HashFn,
@@ -113,6 +119,10 @@ impl Serve {
             return Err(Failure::usage(
                 "--stdio needs stdout for the session, so it cannot take --json",
             ));
+        } else if (self.tokens.is_some() || !self.origin.is_empty())
+            && !matches!(self.listen, Some(Address::WebSocket(_)))
+        {
+            return Err(Failure::usage("--tokens and --origin need --listen ws://HOST:PORT"));
         }
         let policy = Policy::default()
             .expose(self.expose.iter().cloned().collect())
@@ -121,16 +131,21 @@ impl Serve {
             .delete(delete)
             .partial(partial)
             .config(tuning::source(self.compress));
+        let tokens = match &self.tokens {
+            Some(path) => read_tokens(path, &policy)?,
+            None => policy.clone().into(),
+        };
+        let push = tokens.grants().any(|grant| grant.policy.push);
         // The store comes last, so that a server which cannot listen creates none.
         let service = || -> Result<_, Failure> {
             let store =
                 if push { context.store.open_or_create(self.hash) } else { context.store.open() }?;
-            Ok(Service { store, policy, limits: self.limits.limits(), ui: &context.ui })
+            Ok(Service { store, limits: self.limits.limits(), ui: &context.ui })
         };
         match &self.listen {
             None => match service().inspect_err(crate::stdio::refuse) {
                 Err(_) if is_forced() => Err(Failure::new("the store cannot be opened")),
-                service => service?.stdio(),
+                service => service?.stdio(policy),
             },
             Some(Address::Unix(path)) => {
                 let address = format!("unix:{}", path.display());
@@ -139,7 +154,8 @@ impl Serve {
                     || fs::symlink_metadata(path).map(|file| (file.dev(), file.ino())).ok();
                 // The copy keeps the socket's inode from being used again.
                 let (ours, _held) = (identity(), listener.try_clone());
-                let served = service().and_then(|service| service.listen(listener, &address));
+                let served =
+                    service().and_then(|service| service.listen(listener, tokens, &address));
                 // A successor may have taken the path while the last sessions ended.
                 if identity() == ours {
                     _ = fs::remove_file(path);
@@ -147,10 +163,13 @@ impl Serve {
                 served
             }
             Some(Address::Tcp(address)) => {
-                let bound = TcpListener::bind(address)
-                    .and_then(|listener| Ok((listener.local_addr()?, listener)));
-                let (address, listener) = bound.doing(format_args!("listen on {address}"))?;
-                service()?.listen(listener, &format!("tcp://{address}"))
+                let (address, listener) = bind_tcp(address)?;
+                service()?.listen(listener, tokens, &format!("tcp://{address}"))
+            }
+            Some(Address::WebSocket(address)) => {
+                let (address, listener) = bind_tcp(address)?;
+                let listener = WebSocketListener::new(listener, self.origin.iter().cloned());
+                service()?.listen(listener, tokens, &format!("ws://{address}"))
             }
         }
     }
@@ -160,20 +179,33 @@ impl Serve {
 enum Address {
     Tcp(String),
     Unix(PathBuf),
+    WebSocket(String),
 }
 
 impl Address {
     fn parse(text: &str) -> Result<Self, &'static str> {
-        let tcp = text.strip_prefix("tcp://").unwrap_or(text);
-        let (host, port) = tcp.rsplit_once(':').unwrap_or(("127.0.0.1", tcp));
-        match text.strip_prefix("unix:") {
-            Some(path) if !path.is_empty() => Ok(Self::Unix(path.into())),
-            None if !host.is_empty() && port.parse::<u16>().is_ok() => {
-                Ok(Self::Tcp(format!("{host}:{port}")))
-            }
-            _ => Err("expected PORT, HOST:PORT or unix:PATH"),
+        let (scheme, rest) = text.split_once("://").unwrap_or(("tcp", text));
+        let rest = rest.trim_end_matches('/');
+        let (host, port) = rest.rsplit_once(':').unwrap_or(("127.0.0.1", rest));
+        let valid = !host.is_empty() && port.parse::<u16>().is_ok();
+        match (text.strip_prefix("unix:"), scheme) {
+            (Some(path), _) if !path.is_empty() => Ok(Self::Unix(path.into())),
+            (None, "tcp") if valid => Ok(Self::Tcp(format!("{host}:{port}"))),
+            (None, "ws") if valid => Ok(Self::WebSocket(format!("{host}:{port}"))),
+            (None, "wss") => Err("the server leaves TLS to a proxy, so listen on ws://HOST:PORT"),
+            _ => Err("expected PORT, HOST:PORT, unix:PATH or ws://HOST:PORT"),
         }
     }
+}
+
+fn read_tokens(path: &Path, base: &Policy) -> Result<Tokens, Failure> {
+    let text = fs::read_to_string(path).doing(format_args!("read the tokens in {path:?}"))?;
+    Tokens::parse(&text, base).map_err(|error| Failure::new(error).about(format_args!("{path:?}")))
+}
+
+fn bind_tcp(address: &str) -> Result<(SocketAddr, TcpListener), Failure> {
+    let bound = TcpListener::bind(address).and_then(|it| Ok((it.local_addr()?, it)));
+    bound.doing(format_args!("listen on {address}"))
 }
 
 /// Takes the place of a socket that a killed server left behind.
@@ -191,15 +223,14 @@ fn bind_unix(path: &Path) -> io::Result<UnixListener> {
 
 struct Service<'a> {
     store: Box<dyn Durable>,
-    policy: Policy,
     limits: ServerLimits,
     ui: &'a Ui,
 }
 
 impl Service<'_> {
-    fn listen(mut self, listener: impl Listener, address: &str) -> Outcome {
+    fn listen(mut self, listener: impl Listener, tokens: Tokens, address: &str) -> Outcome {
         self.limits.descriptors = raise_file_limit(self.limits.connections);
-        let server = Server::new(listener, self.policy, self.limits).doing("start the server")?;
+        let server = Server::new(listener, tokens, self.limits).doing("start the server")?;
         let (mut signals, stopper) =
             (Signals::new(signals::stopping()).doing("handle signals")?, server.stopper());
         super::stop_flag()?;
@@ -210,12 +241,12 @@ impl Service<'_> {
         Ok(Exit::Done)
     }
 
-    fn stdio(self) -> Outcome {
+    fn stdio(self, policy: Policy) -> Outcome {
         let stopped = super::stop_flag()?;
         let mut stdio = Stdio::new(stopped.clone()).doing("use stdin and stdout")?;
         let go_on = |_: &_| super::go_on(&stopped);
         let served =
-            Served::run("stdio".into(), &mut stdio, &self.store, self.policy, &self.limits, go_on);
+            Served::run("stdio".into(), &mut stdio, &self.store, policy, &self.limits, go_on);
         drop(stdio);
         served.outcome.as_ref().map_err(|error| match error {
             // ssh shows this to the client, which is not to learn the store's path.
@@ -248,7 +279,7 @@ fn raise_file_limit(sessions: usize) -> Option<usize> {
     getrlimit(Resource::Nofile).current.and_then(|current| current.try_into().ok())
 }
 
-fn log(ui: &Ui, Served { peer, duration, progress, outcome, .. }: &Served) {
+fn log(ui: &Ui, Served { peer, user, duration, progress, outcome, .. }: &Served) {
     let missing = outcome.as_ref().map_or(&[][..], |report| &report.missing);
     if ui.quiet && outcome.is_ok() && missing.is_empty() {
         return;
@@ -268,7 +299,7 @@ fn log(ui: &Ui, Served { peer, duration, progress, outcome, .. }: &Served) {
         );
         let (blocks, bytes) = (progress.blocks, progress.bytes);
         return ui.notice(json!({
-            "time": time, "peer": peer, "op": op, "blocks": blocks, "bytes": bytes, "wire_sent": progress.written, "wire_received": progress.read, "seconds": seconds, "names": names, "missing": missing.len(), "error": error,
+            "time": time, "peer": peer, "user": user, "op": op, "blocks": blocks, "bytes": bytes, "wire_sent": progress.written, "wire_received": progress.read, "seconds": seconds, "names": names, "missing": missing.len(), "error": error,
         }));
     }
     let result = match outcome {
@@ -283,8 +314,9 @@ fn log(ui: &Ui, Served { peer, duration, progress, outcome, .. }: &Served) {
             ui::count(missing.len() as u64, "block")
         )
     });
+    let user = user.as_ref().map_or(String::new(), |user| format!("{user}@"));
     ui.notice(format_args!(
-        "{time} {peer} {}, {} on the wire, in {seconds:.2} s: {result}{lacked}",
+        "{time} {user}{peer} {}, {} on the wire, in {seconds:.2} s: {result}{lacked}",
         ui::amount(progress.blocks, progress.bytes),
         ui::wire(progress)
     ));

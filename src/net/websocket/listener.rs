@@ -1,0 +1,132 @@
+//! The server's side of the HTTP handshake.
+
+use std::io::{self, Write};
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tungstenite::Error as Fault;
+use tungstenite::error::ProtocolError;
+use tungstenite::handshake::server::{Request, create_response, write_response};
+use tungstenite::http::{HeaderValue, StatusCode, header};
+use tungstenite::protocol::Role;
+
+use super::carrier::{Inlet, Patience};
+use super::{Origin, WebSocket, read_head};
+use crate::drive::is_timeout;
+use crate::error::{Denied, Error, Malformed, PeerText};
+use crate::machine::Stage;
+use crate::net::{Interrupt, Listener, Token};
+
+/// Accepts [`WebSocket`]s for a [`Server`](crate::net::Server), on any path. TLS is left to a proxy.
+#[derive(Debug)]
+pub struct WebSocketListener {
+    tcp: TcpListener,
+    origins: Arc<[Origin]>,
+}
+
+impl WebSocketListener {
+    /// Admits programs, which send no `Origin`, and the pages of `origins`.
+    ///
+    /// Other pages are refused, since any page can make a browser connect to any port.
+    pub fn new(tcp: TcpListener, origins: impl IntoIterator<Item = Origin>) -> Self {
+        Self { tcp, origins: origins.into_iter().collect() }
+    }
+}
+
+impl Listener for WebSocketListener {
+    type Connection = WebSocket;
+
+    fn accept(&self) -> io::Result<(WebSocket, String, Interrupt)> {
+        let (socket, peer, cut) = Listener::accept(&self.tcp)?;
+        let mut socket = WebSocket::new(Inlet::new(socket, None), Role::Server, Vec::new());
+        socket.origins = self.origins.clone();
+        Ok((socket, peer, cut))
+    }
+
+    fn waker(&self) -> io::Result<Interrupt> {
+        self.tcp.waker()
+    }
+
+    fn open(socket: &mut WebSocket, timeout: Option<Duration>) -> Result<Option<Token>, Error> {
+        socket.inlet.set_patience(Patience::within(timeout));
+        let opened = upgrade(&mut socket.inlet, &socket.origins);
+        socket.open = opened.is_ok();
+        let offered = opened.map_err(|refusal| refusal.send(&mut socket.inlet))?;
+        let token = |hex| String::from_utf8(hex::decode(hex).ok()?).ok()?.parse().ok();
+        Ok(offered.map(|hex| token(hex).ok_or(Denied::Token)).transpose()?)
+    }
+}
+
+/// Answers a client's request. Returns the token that it offers, still in hex.
+fn upgrade(inlet: &mut Inlet, origins: &[Origin]) -> Result<Option<String>, Refusal> {
+    let (request, early): (Request, _) = read_head(inlet)?;
+    if !early.is_empty() {
+        return Err(Fault::Protocol(ProtocolError::JunkAfterRequest).into());
+    }
+    let mut response = create_response(&request)?;
+    let values = |name| {
+        let values = request.headers().get_all(name).into_iter();
+        values.map(|value| String::from_utf8_lossy(value.as_bytes()))
+    };
+    let is_listed = |origin: &str| origin.parse().is_ok_and(|origin| origins.contains(&origin));
+    if let Some(origin) = values(header::ORIGIN).find(|origin| !is_listed(origin)) {
+        return Err(Refusal(StatusCode::FORBIDDEN, Denied::Origin(PeerText::new(&origin)).into()));
+    }
+
+    let offers: Vec<_> = values(header::SEC_WEBSOCKET_PROTOCOL).collect();
+    let mut offers = offers.iter().flat_map(|list| list.split(',')).map(str::trim);
+    if offers.clone().any(|offer| offer == WebSocket::PROTOCOL) {
+        let protocol = HeaderValue::from_static(WebSocket::PROTOCOL);
+        response.headers_mut().insert(header::SEC_WEBSOCKET_PROTOCOL, protocol);
+    }
+    let mut head = Vec::new();
+    write_response(&mut head, &response)?;
+    inlet.write_all(&head).map_err(Fault::Io)?;
+    Ok(offers.find_map(|offer| offer.strip_prefix(WebSocket::TOKEN_PREFIX)).map(String::from))
+}
+
+/// A request that opens no WebSocket.
+struct Refusal(StatusCode, Error);
+
+impl From<Fault> for Refusal {
+    fn from(fault: Fault) -> Self {
+        use ProtocolError::*;
+        let cut = |cause| Error::Cut { stage: Stage::Handshake, cause };
+        let malformed = |text| Error::from(Malformed(text));
+        match fault {
+            Fault::Io(error) if is_timeout(&error) => {
+                let error = io::Error::from(io::ErrorKind::TimedOut);
+                Self(StatusCode::REQUEST_TIMEOUT, cut(Some(Arc::new(error))))
+            }
+            Fault::Io(error) => Self(StatusCode::BAD_REQUEST, cut(Some(Arc::new(error)))),
+            Fault::Protocol(HandshakeIncomplete) => Self(StatusCode::BAD_REQUEST, cut(None)),
+            Fault::Protocol(
+                WrongHttpMethod
+                | WrongHttpVersion
+                | MissingConnectionUpgradeHeader
+                | MissingUpgradeWebSocketHeader
+                | MissingSecWebSocketVersionHeader,
+            ) => Self(
+                StatusCode::UPGRADE_REQUIRED,
+                malformed("a plain HTTP request, where dagsync expects a WebSocket"),
+            ),
+            _ => Self(StatusCode::BAD_REQUEST, malformed("not a request for a WebSocket")),
+        }
+    }
+}
+
+impl Refusal {
+    fn send(self, inlet: &mut Inlet) -> Error {
+        let (Self(status, error), upgrade) =
+            (&self, "Upgrade: websocket\r\nSec-WebSocket-Version: 13");
+        let length = error.to_string().len() + 1;
+        let response = format!(
+            "HTTP/1.1 {status}\r\n{upgrade}\r\nConnection: close\r\n\
+             Content-Type: text/plain; charset=utf-8\r\nContent-Length: {length}\r\n\r\n{error}\n"
+        );
+        _ = inlet.write_all(response.as_bytes());
+        inlet.hang_up();
+        self.1
+    }
+}
