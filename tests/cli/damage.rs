@@ -7,6 +7,7 @@ use dagsync::{Cid, Codec};
 use serde_json::{Value, json};
 
 use crate::common::dags::{inline, leaf, list, list_bytes, random_leaf};
+use crate::common::{sections, shared};
 use crate::world::World;
 
 /// Commits 9 kB of noise, and returns a function that flips a bit of it in a store.
@@ -41,9 +42,10 @@ fn healthy_names_move_and_the_damaged_one_is_named() {
     let [_, spoil, _] = ["one", "two", "three"].map(|name| commit_noise(&mut world, "a", name));
     spoil(&world, "a");
     for (line, sink) in [("b pull ./a", "b"), ("a push ./c", "c")] {
+        world.fails(line, 1, "");
+        assert_eq!(world.ok(&format!("{sink} refs")).lines().count(), 2);
         let shown = world.fails(line, 1, "blocks of two are missing or damaged");
         assert!(shown.contains("incomplete    two"), "{shown}");
-        assert_eq!(world.ok(&format!("{sink} refs")).lines().count(), 2);
     }
 }
 
@@ -71,15 +73,25 @@ fn a_push_can_repair_the_remote() {
     world.ok("hub verify");
 }
 
-#[test]
-fn who_is_behind_is_told_to_pull_and_who_forces_is_told_what_went() {
+/// The store `b` lacks the latest revision of `a`.
+fn one_behind() -> World {
     let world = World::new();
     world.commit("a", "main", leaf(&world.memory, "first"));
     world.ok("b pull ./a");
     world.commit("a", "main", leaf(&world.memory, "second"));
-    let advice = String::from_utf8(world.command("b push ./a").output().unwrap().stderr).unwrap();
-    assert!(advice.contains("pull ./a main`") && !advice.contains("--force"), "{advice}");
+    world
+}
 
+#[test]
+fn who_is_behind_is_told_to_pull() {
+    let output = one_behind().command("b push ./a").output().unwrap();
+    let advice = String::from_utf8(output.stderr).unwrap();
+    assert!(advice.contains("pull ./a main`") && !advice.contains("--force"), "{advice}");
+}
+
+#[test]
+fn who_forces_is_told_what_went() {
+    let world = one_behind();
     let (lost, shown) = (world.target("a", "main").unwrap(), world.ok("b push ./a --force"));
     assert!(shown.starts_with("forced") && shown.contains(&format!("(was {lost})")), "{shown}");
 }
@@ -109,4 +121,33 @@ fn an_import_lists_every_missing_block_and_the_names_that_it_bound() {
     assert_eq!(shown["error"]["code"], "INCOMPLETE");
     let missing = shown["missing"].as_array().unwrap();
     assert!(absent.iter().all(|cid| missing.contains(&json!(cid.to_string()))));
+}
+
+#[test]
+#[ignore = "needs the shared fixtures"]
+fn a_public_car_with_holes_survives_gc_and_syncs_to_the_same_export() {
+    let table = fs::read_to_string(shared("cars/expected.tsv")).unwrap();
+    let rows = table.lines().map(|line| Vec::from_iter(line.split('\t')));
+    let holed = rows.filter(|row| row[2].starts_with("incomplete") || row[2] == "mixed-hashes");
+    let files = Vec::from_iter(holed.map(|row| row[0]));
+    assert_eq!(files.len(), 3);
+    for file in files {
+        let world = World::new();
+        fs::copy(shared("cars").join(file), world.path("file.car")).unwrap();
+        world.fails("strict import file.car", 1, "");
+        world.ok("a import file.car --partial");
+        let export = |store: &str| {
+            let names = world.json(&format!("{store} refs"))["refs"].as_object().unwrap().clone();
+            let names = Vec::from_iter(names.into_iter().map(|(name, _)| name)).join(" ");
+            world.ok(&format!("{store} verify"));
+            world.ok(&format!("{store} export {names} --partial -o {store}.car"));
+            fs::read(world.path(&format!("{store}.car"))).unwrap()
+        };
+        let imported = export("a");
+        assert_eq!(sections(&imported).is_empty(), file == "roots-without-blocks.car");
+        for line in ["a gc --now", "b pull ./a --partial", "b gc --now", "b push ./c --partial"] {
+            world.ok(line);
+        }
+        assert!(["a", "b", "c"].into_iter().all(|store| export(store) == imported), "{file}");
+    }
 }

@@ -158,8 +158,8 @@ fn a_whole_tree_is_listed_and_one_file_is_written_out() {
     assert!(failure(scene.try_dagsync("cat main --path c"), 1).contains("/c was not found"));
 }
 
-#[test]
-fn verify_and_restore_name_the_paths_of_a_bad_block() {
+/// Has a bad block at two paths and one in the revision before, and the sound store `good`.
+fn with_bad_blocks() -> Scene {
     let scene = Scene::new();
     let (lost, former) = (noise(1, 9000), noise(2, 9000));
     for (path, content) in
@@ -172,23 +172,37 @@ fn verify_and_restore_name_the_paths_of_a_bad_block() {
     scene.dagsync("snapshot src --name main");
     scene.dagsync("push good");
     [&lost, &former].into_iter().for_each(|payload| damage(&scene, &payload[..64]));
+    scene
+}
 
+#[test]
+fn restore_names_the_paths_of_a_bad_block() {
+    let scene = with_bad_blocks();
     let message = failure(scene.try_dagsync("restore main out"), 1);
     assert!(
         message.contains(r#"affects "/a", "/sub/twin""#) && !scene.at("out").exists(),
         "{message}"
     );
+}
+
+#[test]
+fn verify_names_the_paths_of_a_bad_block() {
+    let report = String::from_utf8(with_bad_blocks().try_dagsync("verify").stdout).unwrap();
+    assert!(
+        report.ends_with("path\tmain\t/a\npath\tmain\t/sub/twin\npath\tmain~1\t/was\n"),
+        "{report}"
+    );
+}
+
+#[test]
+fn keeping_going_saves_all_but_a_bad_block_and_a_repair_brings_the_rest() {
+    let scene = with_bad_blocks();
     let message = failure(scene.try_dagsync("restore main out --keep-going"), 1);
     assert!(message.contains("out/a: ") && message.contains("out/sub/twin: "), "{message}");
     assert_eq!(scene.sh("cd out; find . | sort | xargs"), ". ./sub ./was ./z\n");
     assert_eq!(scene.dagsync("status out"), "D\ta\nD\tsub/twin\n");
     assert!(failure(scene.try_dagsync("snapshot out --name copy"), 3).contains("has not finished"));
 
-    let report = String::from_utf8(scene.try_dagsync("verify").stdout).unwrap();
-    assert!(
-        report.ends_with("path\tmain\t/a\npath\tmain\t/sub/twin\npath\tmain~1\t/was\n"),
-        "{report}"
-    );
     scene.dagsync("pull good --repair");
     assert_eq!(scene.json("restore main out")["files"], 2);
     scene.assert_same("src", "out");

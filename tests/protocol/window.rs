@@ -3,7 +3,7 @@
 use dagsync::wire::Bloom;
 use dagsync::{Filter, MemoryStore, Policy, Pull, Request, Session};
 
-use crate::common::dags::{Tree, leaf, random_leaf};
+use crate::common::dags::{Tree, leaf, list, random_leaf};
 use crate::common::{name, pair};
 
 /// The most requests that `session` has in flight, if the store answers only when it must.
@@ -60,14 +60,29 @@ fn a_repair_pack_is_read_after_a_pack_that_ended_with_a_full_output() {
     let sync = pair::pull(pull, &store, &MemoryStore::new());
     assert_eq!(sync.client.report().progress.repair_rounds, 1);
 
+    assert_served_by_a_slow_store(&store, sync.client.wrote);
+}
+
+#[test]
+fn a_block_is_read_after_more_repeats_than_a_scan_may_pass() {
+    let (store, mut rng) = (MemoryStore::new(), fastrand::Rng::with_seed(0));
+    let mut links = vec![random_leaf(&store, &mut rng, 4 << 20); 300_000];
+    links.push(leaf(&store, "last"));
+    store.set(&name("main"), list(&store, &links));
+    let sync = pair::pull(Pull::all(), &store, &MemoryStore::new());
+    assert_served_by_a_slow_store(&store, sync.client.wrote);
+}
+
+#[track_caller]
+fn assert_served_by_a_slow_store(store: &MemoryStore, input: Vec<u8>) {
     let (mut session, mut pending) = (Session::serve(Policy::default()), Vec::new());
-    session.feed(sync.client.wrote);
+    session.feed(input);
     while session.outcome().is_none() {
         if let Some(request) = session.next_request() {
             pending.push(request);
         } else if session.output().pop().is_none() {
             assert!(!pending.is_empty(), "the source waits for nothing");
-            pending.drain(..).for_each(|request| session.answer(request.serve(&store)));
+            pending.drain(..).for_each(|request| session.answer(request.serve(store)));
         }
     }
     assert!(session.outcome().unwrap().is_ok());

@@ -59,7 +59,6 @@ fn a_refusal_gives_its_code_and_nothing_that_the_server_quotes() {
             "the bucket of s3://bucket/a store/ü does not",
         ),
         ("404 Not Found", "<Code>NoSuchKey</Code>", "there is no store at s3://bucket/a store/ü"),
-        ("403 Forbidden", "<Code>InvalidObjectState</Code>", "is archived"),
         ("301 Moved Permanently", "<Code>PermanentRedirect</Code>", "region"),
     ];
     for (status, code, expected) in cases {
@@ -88,7 +87,7 @@ fn hesitant(
             request.read_exact(&mut vec![0; len.map_or(0, |len| len.parse().unwrap())]).unwrap();
             let (status, code) = match () {
                 () if head.contains(trigger) && seen.fetch_add(1, SeqCst) < count => (status, code),
-                () if head.starts_with("PUT") => ("200 OK", ""),
+                () if head.starts_with("PUT") || head.contains("list-type") => ("200 OK", ""),
                 () => ("404 Not Found", "NoSuchKey"),
             };
             let body = format!("<Error><Code>{code}</Code></Error>");
@@ -100,20 +99,37 @@ fn hesitant(
     started
 }
 
-#[test]
-fn answers_that_mean_later_are_tried_again() {
+/// Runs `init` as far as its probe, and returns how many requests held `trigger`.
+#[track_caller]
+fn probe(trigger: &'static str, count: usize, status: &'static str, code: &'static str) -> usize {
+    let (address, seen) = hesitant(trigger, count, status, code);
+    let error = fail(&mut dagsync(address, URL, &["init"]));
     // Two puts that may only create both land, which the probe takes as it should.
-    let cases = [
-        ("if-none-match", 2, "400 Bad Request", "RequestTimeout"),
-        ("if-none-match", 2, "409 Conflict", "ConditionalRequestConflict"),
-        ("if-none-match", 7, "503 Slow Down", "SlowDown"),
-    ];
-    for (trigger, count, status, code) in cases {
-        let (address, seen) = hesitant(trigger, count, status, code);
-        let error = fail(&mut dagsync(address, URL, &["init"]));
-        assert!(error.contains("ignores conditional puts"), "{error}");
-        assert_eq!(seen.load(SeqCst), count + 2, "{code}");
-    }
+    assert!(error.contains("ignores conditional puts"), "{error}");
+    seen.load(SeqCst)
+}
+
+#[test]
+fn a_request_that_stalled_is_tried_again() {
+    assert!(probe("GET ", 2, "400 Bad Request", "RequestTimeout") > 2);
+    assert_eq!(probe("if-none-match", 2, "400 Bad Request", "RequestTimeout"), 4);
+}
+
+#[test]
+fn a_create_that_met_another_is_tried_again() {
+    assert_eq!(probe("if-none-match", 2, "409 Conflict", "ConditionalRequestConflict"), 4);
+}
+
+#[test]
+fn a_request_to_slow_down_is_ridden_out() {
+    assert!(probe("GET ", 7, "503 Slow Down", "SlowDown") > 7);
+}
+
+#[test]
+fn an_archived_object_is_called_one() {
+    let address = refusing("403 Forbidden", "<Code>InvalidObjectState</Code>");
+    let error = fail(&mut dagsync(address, URL, &["refs"]));
+    assert!(error.contains("is archived"), "{error}");
 }
 
 #[test]
