@@ -38,7 +38,7 @@ pub(crate) fn make(input: &str, dir: &Path) {
 }
 
 /// Seeded rows of words and numbers.
-struct Table {
+pub(crate) struct Table {
     rng: Rng,
     words: Vec<String>,
 }
@@ -46,7 +46,7 @@ struct Table {
 type Row = (String, u32, u32, String);
 
 impl Table {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let mut rng = Rng::with_seed(6);
         let word = |_| (0..rng.usize(3..=9)).map(|_| rng.lowercase()).collect();
         Self { words: (0..2000).map(word).collect(), rng }
@@ -56,6 +56,17 @@ impl Table {
         let words: Vec<_> = (0..9).map(|_| &*self.words[self.rng.usize(..2000)]).collect();
         let (key, amount) = (self.rng.u32(..1_000_000_000), self.rng.u32(..10_000_000));
         (words[..8].join(" "), key, amount, words[8].into())
+    }
+
+    /// The next rows, as `len` bytes of CSV.
+    pub(crate) fn text(&mut self, len: usize) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(len + 200);
+        while bytes.len() < len {
+            let (text, key, amount, tag) = self.row();
+            writeln!(bytes, "{text},{key},{amount},{tag}").unwrap();
+        }
+        bytes.truncate(len);
+        bytes
     }
 }
 

@@ -1,6 +1,6 @@
 //! Times the real `dagsync` binary beside git, rsync and kubo, and on inputs of many shapes.
 //!
-//!     cargo bench --features cli --bench field -- [real] [peers] [sweep] [scale] [--runs N] [--only TEXT]
+//!     cargo bench --features cli --bench field -- [real] [peers] [sweep] [scale] [OPTIONS]
 //!
 //! It needs Linux, GNU time, git, rsync, kubo, pip and sshd, and 15 GB free in `$TMPDIR`.
 
@@ -22,11 +22,14 @@ mod real;
 mod relay;
 mod scale;
 mod sweep;
+mod turns;
 mod workloads;
 
 use std::path::PathBuf;
 
 use clap::Parser;
+
+use world::World;
 
 const REAL_INPUTS: &str =
     "django:5.1.4:5.2,numpy:2.1.2:2.1.3,botocore:1.35.60:1.35.70,csv,sqlite,repository";
@@ -38,9 +41,21 @@ struct Options {
     /// Runs of each command, of which the median counts
     #[arg(long, default_value = "5")]
     runs: usize,
-    /// Run only the groups whose name holds this
-    #[arg(long, default_value = "")]
-    only: String,
+    /// Run only the groups whose names hold one of these
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<String>,
+    /// Leave out kubo, which takes most of the time of `peers`
+    #[arg(long)]
+    no_kubo: bool,
+    /// Multiply the size of every generated input by this, except for the real ones
+    #[arg(long, default_value = "1")]
+    size: f64,
+    /// The `dagsync` to time
+    #[arg(long, default_value = world::BIN, value_parser = program)]
+    program: PathBuf,
+    /// Also sweep this other `dagsync`, by turns, for the rows that it has
+    #[arg(long, value_parser = program)]
+    against: Option<PathBuf>,
     /// The real inputs: csv, sqlite, repository, history, or PACKAGE:OLD:NEW from PyPI
     #[arg(long, value_delimiter = ',', default_value = REAL_INPUTS)]
     inputs: Vec<String>,
@@ -62,7 +77,7 @@ struct Options {
 enum Part {
     /// Real data over a slow link, beside git and rsync
     Real,
-    /// Five workloads, beside git, rsync and kubo
+    /// Noise over loopback and daily work, beside git, rsync and kubo
     Peers,
     /// Every command and transport, at full size and a tenth
     Sweep,
@@ -72,7 +87,26 @@ enum Part {
 
 impl Options {
     fn wants(&self, group: &str) -> bool {
-        group.contains(&self.only)
+        self.only.is_empty() || self.only.iter().any(|text| group.contains(text))
+    }
+
+    fn sized(&self, full: usize) -> usize {
+        (full as f64 * self.size) as usize
+    }
+
+    fn world(&self) -> World {
+        let mut world = World::new();
+        world.program.clone_from(&self.program);
+        world
+    }
+}
+
+/// Scripts find it on their path.
+fn program(path: &str) -> Result<PathBuf, String> {
+    match std::fs::canonicalize(path) {
+        Ok(path) if path.ends_with("dagsync") => Ok(path),
+        Ok(_) => Err("the file must be named dagsync".into()),
+        Err(cause) => Err(cause.to_string()),
     }
 }
 

@@ -18,21 +18,28 @@ pub(crate) fn run(options: &Options) {
     println!(
         "\n| job | tool | seconds | against dagsync | wire MB | peak MiB |\n|---|---|--:|--:|--:|--:|"
     );
+    let groups: [(&str, fn(&mut Field<'_>)); 5] = [
+        ("large", |field| field.files("large")),
+        ("small", |field| field.files("small")),
+        ("history", |field| field.history()),
+        ("daily", |field| field.daily_work()),
+        ("compression", |field| field.compression()),
+    ];
     let mut contests = Vec::new();
-    for workload in
-        ["large", "small", "history"].into_iter().filter(|workload| options.wants(workload))
-    {
-        let field = Field { world: World::new(), runs: options.runs, contests: &mut contests };
-        if workload == "history" { field.history() } else { field.files(workload) }
+    for (_, jobs) in groups.into_iter().filter(|(group, _)| options.wants(group)) {
+        jobs(&mut Field { world: options.world(), options, contests: &mut contests });
     }
-    println!();
-    floors::print(options.runs);
+    if options.wants("floors") {
+        println!();
+        floors::print(options.runs);
+    }
+    contests.retain(|contest| !contest.results[1..].iter().all(|it| it.0.starts_with("dagsync")));
     options.chart.iter().for_each(|path| std::fs::write(path, chart::svg(&contests)).unwrap());
 }
 
 struct Field<'a> {
     world: World,
-    runs: usize,
+    options: &'a Options,
     contests: &'a mut Vec<Contest>,
 }
 
@@ -50,11 +57,15 @@ const GIT_COMMIT: &str =
 const KUBO_ADD: &str = "IPFS_PATH=source.ipfs ipfs --offline add -rQ --cid-version 1 --chunker size-1048576 files > root";
 
 impl Field<'_> {
-    fn files(mut self, workload: &str) {
+    fn generate(&self, workload: &str) {
         match workload {
-            "large" => workloads::large(&self.world.path("files"), 1024.0),
-            _ => workloads::small(&self.world.path("files"), 100_000),
+            "large" => workloads::large(&self.world.path("files"), 1024.0 * self.options.size),
+            _ => workloads::small(&self.world.path("files"), self.options.sized(100_000)),
         }
+    }
+
+    fn files(&mut self, workload: &str) {
+        self.generate(workload);
         let fresh_kubo = |repo| format!("rm -rf {repo}; IPFS_PATH={repo} ipfs init --profile test");
         self.contest(
             &format!("snapshot {workload}"),
@@ -122,7 +133,7 @@ impl Field<'_> {
         );
 
         if workload == "small" {
-            workloads::edit_small(&self.world.path("files"), 100_000);
+            workloads::edit_small(&self.world.path("files"), self.options.sized(100_000));
             self.run("for it in copy copy.git out; do mv $it old.$it; done; dagsync --store source snapshot files --name main");
             self.run(&format!("({GIT_COMMIT}); git -C source.git repack -adbq"));
             // rsync replaces a file rather than writing into it, so hard links are a true copy.
@@ -144,7 +155,6 @@ impl Field<'_> {
                     ("rsync", ":", &mirror, same),
                 ],
             );
-            self.daily_work();
         }
         println!(
             "| serve {workload} | dagsync | | | | {} |",
@@ -154,10 +164,11 @@ impl Field<'_> {
 
     /// Deploys one changed file, and lists one. rsync does not wait for the disk, and dagsync does.
     fn daily_work(&mut self) {
-        self.run("rm -rf out; dagsync --store copy restore main www; rsync -a files/ out");
-        let edit = "date +%s%N > \"$(find files -type f | head -1)\"; sleep 1";
+        self.generate("small");
+        let edit = "date +%s%N > files/00/00/00; sleep 1";
         let deploy = "dagsync -q --store source snapshot files --name main
             dagsync -q --store copy pull source; dagsync -q --store copy restore main www";
+        self.run(&format!("sleep 1; {deploy}; rsync -a files/ out"));
         self.contest(
             "deploy one file",
             &[
@@ -166,7 +177,7 @@ impl Field<'_> {
             ],
         );
 
-        self.run(&format!("{deploy}; {GIT_COMMIT}"));
+        self.run(&format!("{deploy}; git init -q --bare source.git; {GIT_COMMIT}"));
         let git = "git --git-dir source.git --work-tree files status --short > listed";
         let one_line = "test $(wc -l < listed) = 1";
         self.contest(
@@ -178,8 +189,26 @@ impl Field<'_> {
         );
     }
 
-    fn history(mut self) {
-        workloads::history(&self.world, 10_000);
+    /// What it costs to try to compress noise.
+    fn compression(&mut self) {
+        for workload in ["large", "small"] {
+            self.run("rm -rf files source");
+            self.generate(workload);
+            self.run("dagsync --store source snapshot files --name main");
+            let server = self.world.serve("source serve --listen 0");
+            let [auto, off] = ["auto", "off"].map(|compress| {
+                format!("dagsync --store copy pull {} --compress {compress}", server.address)
+            });
+            let (reset, check) = ("rm -rf copy", &same_stores("source", "copy"));
+            self.contest(
+                &format!("pull {workload}"),
+                &[("dagsync", reset, &auto, check), ("dagsync --compress off", reset, &off, check)],
+            );
+        }
+    }
+
+    fn history(&mut self) {
+        workloads::history(&self.world, self.options.sized(10_000));
         self.run("dagsync --store source import main.car; git init -q --bare source.git");
         self.run(
             "git -C source.git fast-import --quiet < history.git; git -C source.git repack -adfbq",
@@ -204,17 +233,25 @@ impl Field<'_> {
         );
     }
 
+    /// Times the tools by turns.
     fn contest(&mut self, job: &str, entries: &[Entry<'_>]) {
-        let mut results: Vec<(_, Sample)> = Vec::new();
-        for &(tool, reset, timed, check) in entries {
+        let takes_part = |entry: &&Entry<'_>| entry.0 != "kubo" || !self.options.no_kubo;
+        let entries = Vec::from_iter(entries.iter().filter(takes_part));
+        let mut samples = vec![Vec::new(); entries.len()];
+        for place in (0..self.options.runs).flat_map(|_| 0..entries.len()) {
+            let &(_, reset, timed, check) = entries[place];
             let [reset, timed, check] = [reset, timed, check].map(|script| self.script(script));
-            let sample =
-                measure::median(&self.world, self.runs, &reset, &self.world.shell(&timed), &check);
+            let timed = self.world.shell(&timed);
+            samples[place].push(measure::once(&self.world, &reset, &timed, &check));
+        }
+        let mut results: Vec<(_, Sample)> = Vec::new();
+        for (&&(tool, ..), samples) in entries.iter().zip(samples) {
+            let sample = measure::middle(samples);
             let ratio =
                 sample.seconds / results.first().map_or(sample.seconds, |(_, ours)| ours.seconds);
             let (wire, peak) = (sample.wire_bytes as f64 / 1e6, sample.peak_kib >> 10);
             println!(
-                "| {job} | {tool} | {:.3} | {ratio:.1}× | {wire:.2} | {peak} |",
+                "| {job} | {tool} | {:.3} | {ratio:.2}× | {wire:.2} | {peak} |",
                 sample.seconds
             );
             results.push((tool, sample));

@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::measure::{self, Sample, same_stores};
 use crate::peers::daemon;
 use crate::relay::Link;
-use crate::world::{BIN, Running, World, succeeds};
+use crate::world::{Running, World, succeeds};
 use crate::{Options, inputs, sshd, workloads};
 
 /// The commit whose history is the input `repository`.
@@ -17,6 +17,7 @@ const SETTINGS: &str = "export GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1
 export GIT_CONFIG_KEY_0=gc.auto GIT_CONFIG_VALUE_0=0 GIT_CONFIG_KEY_1=repack.writeBitmaps GIT_CONFIG_VALUE_1=false
 export GIT_CONFIG_KEY_2=user.name GIT_CONFIG_VALUE_2=bench GIT_CONFIG_KEY_3=user.email GIT_CONFIG_VALUE_3=bench@localhost
 export DAGSYNC_SSH='ssh -F /dev/null -o BatchMode=yes -o StrictHostKeyChecking=no -o UserKnownHostsFile=/dev/null -o LogLevel=error -i free'
+export DAGSYNC_REMOTE_BIN=$(command -v dagsync)
 export GIT_SSH_COMMAND=\"$DAGSYNC_SSH\" GIT_SSH_VARIANT=ssh";
 
 pub(crate) fn run(options: &Options) {
@@ -24,7 +25,7 @@ pub(crate) fn run(options: &Options) {
     println!("|---|---|--:|--:|--:|--:|--:|--:|--:|--:|");
     let mut ratios = BTreeMap::new();
     for input in options.inputs.iter().filter(|input| options.wants(input)) {
-        let (world, link) = (World::new(), Link::default());
+        let (world, link) = (options.world(), Link::default());
         let mut bout = Bout { options, input, world, link, ratios: &mut ratios };
         let ssh = options.ssh.then(|| sshd::sshd(&bout.world));
         let ssh = ssh.as_ref().map(|sshd| bout.link.to(&sshd.address));
@@ -164,8 +165,8 @@ fn client(tool: usize, op: &str, url: &str) -> String {
             None => (String::new(), url.into()),
         };
     match (tool, op) {
-        (0, "pull") => format!("dagsync --store copy pull {url} --remote-bin {BIN}"),
-        (0, _) => format!("dagsync --store source push {url} --remote-bin {BIN}"),
+        (0, "pull") => format!("dagsync --store copy pull {url}"),
+        (0, _) => format!("dagsync --store source push {url}"),
         (1, "pull") => format!("git --git-dir copy.git fetch -q {url} main:main"),
         (1, _) => format!("git --git-dir source.git push -q {url} main"),
         (_, "pull") => format!("rsync -rlcz --delete {shell} {place}/ copy.out"),

@@ -6,29 +6,28 @@ use dagsync::disk::DiskStore;
 use crate::common::dags::{Tree, chain, leaf};
 use crate::common::{name, pair};
 use crate::measure::{Sample, median, middle, same_stores};
-use crate::world::{World, succeeds};
+use crate::world::succeeds;
 use crate::{Options, workloads};
 
 pub(crate) fn run(options: &Options) {
     println!("\n| job | from | to | seconds | growth | peak MiB |\n|---|--:|--:|--:|--:|--:|");
     if options.wants("blocks") {
-        let [(cold, edit), (cold_10, edit_10)] = [6, 7].map(|depth| blocks(depth, options.runs));
-        print("cold pull, by blocks", ["1,111,112", "11,111,112"], [cold, cold_10]);
-        print("one edit, by blocks", ["1,111,112", "11,111,112"], [edit, edit_10]);
+        let depths = [1_000_000, 10_000_000].map(|leaves| options.sized(leaves).ilog10());
+        let [(cold, edit), (cold_10, edit_10)] = depths.map(|depth| blocks(depth, options));
+        let counts = depths.map(|depth| 10usize.pow(depth + 1) / 9 + 1);
+        print("cold pull, by blocks", counts, [cold, cold_10]);
+        print("one edit, by blocks", counts, [edit, edit_10]);
     }
     if options.wants("commits") {
-        print(
-            "open and pull nothing, by commits",
-            ["1", "10,000"],
-            [1, 10_000].map(|n| commits(n, options.runs)),
-        );
+        let counts = [1, options.sized(10_000)];
+        print("open and pull nothing, by commits", counts, counts.map(|n| commits(n, options)));
     }
     if options.wants("clients") {
-        print("time for each pull, by clients at once", ["1", "64"], clients(options.runs));
+        print("time for each pull, by clients at once", [1, 64], clients(options));
     }
 }
 
-fn print(job: &str, [from, to]: [&str; 2], [a, b]: [Sample; 2]) {
+fn print(job: &str, [from, to]: [usize; 2], [a, b]: [Sample; 2]) {
     let (growth, peak) = (b.seconds / a.seconds, b.peak_kib >> 10);
     println!(
         "| {job} | {from} | {to} | {:.4} → {:.4} | {growth:.2}× | {peak} |",
@@ -41,8 +40,8 @@ fn often(runs: usize) -> usize {
     runs * 7
 }
 
-fn blocks(depth: u32, runs: usize) -> (Sample, Sample) {
-    let world = World::new();
+fn blocks(depth: u32, options: &Options) -> (Sample, Sample) {
+    let (world, runs) = (options.world(), options.runs);
     let mut tree =
         Tree::new(&world.memory, 10, depth, |i| leaf(&world.memory, format!("{i:0100}")));
     world.write_car("main.car", world.memory.commit(&name("main"), tree.root()));
@@ -68,8 +67,8 @@ fn blocks(depth: u32, runs: usize) -> (Sample, Sample) {
     (cold, middle(edits))
 }
 
-fn commits(count: usize, runs: usize) -> Sample {
-    let world = World::new();
+fn commits(count: usize, options: &Options) -> Sample {
+    let (world, runs) = (options.world(), options.runs);
     let stores = ["source", "copy"]
         .map(|store| DiskStore::open_or_create(world.path(store), Default::default()).unwrap());
     for i in 0..count {
@@ -82,9 +81,9 @@ fn commits(count: usize, runs: usize) -> Sample {
     median(&world, often(runs), ":", &world.command("copy pull source"), ":")
 }
 
-fn clients(runs: usize) -> [Sample; 2] {
-    let world = World::new();
-    workloads::small(&world.path("files"), 20_000);
+fn clients(options: &Options) -> [Sample; 2] {
+    let (world, runs) = (options.world(), options.runs);
+    workloads::small(&world.path("files"), options.sized(20_000));
     world.ok("source snapshot files --name main");
     let server = world.serve("source serve --listen 0");
     [1, 64].map(|clients| {

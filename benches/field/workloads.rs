@@ -1,4 +1,4 @@
-//! Seeded inputs, with content that does not compress.
+//! Seeded inputs, whose content does not compress unless they say so.
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
@@ -10,6 +10,7 @@ use dagsync::{Cid, Codec, MemoryStore};
 use fastrand::Rng;
 
 use crate::common::name;
+use crate::inputs::Table;
 use crate::world::World;
 
 fn content(rng: &mut Rng, len: usize) -> Vec<u8> {
@@ -30,9 +31,20 @@ fn write(path: PathBuf, bytes: Vec<u8>) {
 
 /// Files of 16 MiB, as many as make up `mebibytes`.
 pub(crate) fn large(dir: &Path, mebibytes: f64) {
-    let (mut rng, total) = (Rng::with_seed(1), (mebibytes * 1048576.0) as usize);
+    let mut rng = Rng::with_seed(1);
+    large_of(dir, mebibytes, |len| content(&mut rng, len));
+}
+
+/// The same of words and numbers, which compress to 40%.
+pub(crate) fn tables(dir: &Path, mebibytes: f64) {
+    let mut table = Table::new();
+    large_of(dir, mebibytes, |len| table.text(len));
+}
+
+fn large_of(dir: &Path, mebibytes: f64, mut content: impl FnMut(usize) -> Vec<u8>) {
+    let total = (mebibytes * 1048576.0) as usize;
     for (i, start) in (0..total).step_by(16 << 20).enumerate() {
-        write(dir.join(format!("{i:02}")), content(&mut rng, (total - start).min(16 << 20)));
+        write(dir.join(format!("{i:02}")), content((total - start).min(16 << 20)));
     }
 }
 

@@ -53,6 +53,6 @@ pub(crate) fn with_key(world: &World, key: &str, line: &str) -> Command {
     let mut command = world.command(line);
     command
         .env("DAGSYNC_SSH", format!("ssh {options} -o IdentitiesOnly=yes -i {key}"))
-        .env("DAGSYNC_REMOTE_BIN", BIN);
+        .env("DAGSYNC_REMOTE_BIN", &world.program);
     command
 }

@@ -16,6 +16,8 @@ pub(crate) const BIN: &str = env!("CARGO_BIN_EXE_dagsync");
 
 pub(crate) struct World {
     dir: TempDir,
+    /// The command to run, which is named `dagsync`.
+    pub(crate) program: PathBuf,
     /// Where the data for CAR files is made.
     pub(crate) memory: MemoryStore,
     pub(crate) rng: Rng,
@@ -25,6 +27,7 @@ impl World {
     pub(crate) fn new() -> Self {
         Self {
             dir: tempfile::tempdir().unwrap(),
+            program: BIN.into(),
             memory: MemoryStore::new(),
             rng: Rng::with_seed(5),
         }
@@ -36,7 +39,7 @@ impl World {
 
     /// `dagsync --store STORE ARGS`, given as "STORE ARGS" with no quoting.
     pub(crate) fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(BIN);
+        let mut command = Command::new(&self.program);
         command
             .current_dir(self.dir.path())
             .arg("--store")
@@ -47,7 +50,7 @@ impl World {
 
     /// A shell script, with the command on its path.
     pub(crate) fn shell(&self, script: &str) -> Command {
-        let bin_dir = std::path::Path::new(BIN).parent().unwrap().display();
+        let bin_dir = self.program.parent().unwrap().display();
         let mut command = Command::new("sh");
         command.current_dir(self.dir.path()).args(["-ec", script]).env_remove("DAGSYNC_STORE");
         command.env("PATH", format!("{bin_dir}:{}", std::env::var("PATH").unwrap()));
