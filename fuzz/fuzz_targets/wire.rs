@@ -26,7 +26,8 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         assert!(oracles::compare_message(&message.encode()));
     }
 
-    let roles: [fn() -> Session; 3] = [
+    let roles: [fn() -> Session; 4] = [
+        || Session::watch(Pull::all()),
         || Session::pull(Pull::all()),
         || Session::push(Push::all()),
         || Session::serve(Policy::default().push(true).force(true).delete(true)),
@@ -57,6 +58,7 @@ fn frames(pieces: &[Bytes]) -> (Vec<Frame>, Option<Code>) {
 /// What the session writes, and how many blocks it keeps.
 fn run(mut session: Session, pieces: &[Bytes]) -> (Vec<u8>, usize) {
     _ = session.keepalive();
+    session.wake_with(std::task::Waker::noop());
     let store = MemoryStore::new();
     let wrote = replay(session, &store, pieces);
     assert_sound(&store);

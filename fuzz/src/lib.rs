@@ -30,7 +30,7 @@ pub fn replay(mut session: Session, store: &MemoryStore, pieces: &[Bytes]) -> Ve
             wrote.extend(bytes);
         } else if let Some(request) = session.next_request() {
             session.answer(request.serve(store));
-        } else {
+        } else if session.next_report().is_none() {
             assert_eq!(session.demand(), Demand::Need);
             match pieces.next() {
                 Some(piece) => session.feed(piece.clone()),

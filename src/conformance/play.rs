@@ -4,14 +4,15 @@ use std::collections::BTreeMap;
 use std::io::{Read, Write};
 use std::str::FromStr;
 use std::sync::Mutex;
+use std::task::Waker;
 
 use super::{Ending, Options, Side, State, VectorError};
 use crate::store::Mark;
 use crate::wire::{Bloom, Op};
 use crate::{
-    Block, Bytes, Capability, Cid, Codec, Config, Error, Filter, Formats, HashFn, MemoryStore,
-    Mirror, Multihash, Name, Policy, Pull, Push, Report, Selection, Session, Store, StoreError,
-    StoreResult, Swap, Swapped, blocking, job,
+    Bell, Block, Bytes, Capability, Cid, Codec, Config, Error, Filter, Formats, HashFn,
+    MemoryStore, Mirror, Multihash, Name, Policy, Pull, Push, Report, Selection, Session, Store,
+    StoreError, StoreResult, Swap, Swapped, blocking, job,
 };
 
 /// One side of a vector, ready to run.
@@ -31,6 +32,8 @@ impl Player {
         let mut session = session(&side.options)?;
         // With no clock it sends none, but it takes the peer's if the vector lists them.
         _ = session.keepalive();
+        // All that moves has done so by the time that it waits.
+        session.wake_with(Waker::noop());
         Ok(Self { session, store })
     }
 
@@ -68,14 +71,16 @@ fn session(options: &Options) -> Result<Session, VectorError> {
         let bloom = Bloom::new(sieve.m, sieve.k, sieve.bits.clone());
         pull.filter = Filter::Custom(bloom.map_err(|cause| invalid(cause.0))?);
     }
-    Ok(Session::pull(pull))
+    Ok(if options.watch { Session::watch(pull) } else { Session::pull(pull) })
 }
 
-/// A store in memory, with the race or the failure that a vector asks for.
+/// A store in memory, with the other writer, the refusals or the failure that a vector asks for.
 #[derive(Debug)]
 pub struct VectorStore {
     inner: MemoryStore,
     race: Mutex<Vec<(Name, Cid)>>,
+    later: Vec<(Name, Cid)>,
+    refuse: BTreeMap<String, String>,
     failing: bool,
 }
 
@@ -104,7 +109,8 @@ impl VectorStore {
             let names: Result<Vec<_>, _> = options.cut_push.iter().map(|n| parse(n)).collect();
             inner.receipt(&names?, &keys).map_err(|error| invalid(&error.to_string()))?;
         }
-        Ok(Self { inner, race: bindings(&options.race)?.into(), failing: options.failing })
+        let (race, later) = (bindings(&options.race)?.into(), bindings(&options.later)?);
+        Ok(Self { inner, race, later, refuse: options.refuse.clone(), failing: options.failing })
     }
 
     /// How a session on this store ended.
@@ -157,6 +163,15 @@ impl Store for VectorStore {
             race.drain(..).for_each(|(name, target)| self.inner.set(&name, target));
         }
         self.inner.bind(swaps)
+    }
+
+    fn bell(&self) -> StoreResult<Option<Bell>> {
+        self.later.iter().for_each(|(name, target)| self.inner.set(name, *target));
+        Ok(self.inner.bell()?.filter(|_| !self.later.is_empty()))
+    }
+
+    fn approve(&self, swaps: &[Swap]) -> StoreResult<Vec<Option<String>>> {
+        Ok(swaps.iter().map(|swap| self.refuse.get(swap.name.as_str()).cloned()).collect())
     }
 
     fn holed(&self) -> StoreResult<Option<Vec<(Name, Cid, crate::Holes)>>> {

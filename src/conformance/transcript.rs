@@ -152,15 +152,16 @@ impl Detail {
             Message::Again { sections } => json!({ "sections": sections }),
             Message::Missing(refs) => json!({ "refs": texts(refs) }),
             Message::Holes(names) => json!({ "names": by_name(names, |refs| texts(refs)) }),
-            Message::Done => json!({}),
+            Message::Done | Message::Wait => json!({}),
             Message::RefStatus { name, status, old, reason } => json!({
                 "name": name.as_str(),
                 "status": status.as_str(),
                 "old": old.map(|old| old.to_string()),
                 "reason": reason,
             }),
-            Message::Mirrored { deleted, kept } => {
-                json!({ "deleted": texts(deleted), "kept": texts(kept) })
+            Message::Mirrored { deleted, kept, refused } => {
+                let refused = (!refused.is_empty()).then(|| by_name(refused, |why| json!(why)));
+                json!({ "deleted": texts(deleted), "kept": texts(kept), "refused": refused })
             }
             Message::Error { code, message } => json!({ "code": code, "message": message }),
         };

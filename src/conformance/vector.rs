@@ -168,6 +168,15 @@ pub struct Options {
     /// Bindings that another writer makes just before the sink's first compare-and-swap.
     #[serde(skip_serializing_if = "is_default")]
     pub race: BTreeMap<String, String>,
+    /// Whether a pull client watches.
+    #[serde(skip_serializing_if = "is_default")]
+    pub watch: bool,
+    /// Bindings that another writer makes while a server waits. With none, it cannot wait.
+    #[serde(skip_serializing_if = "is_default")]
+    pub later: BTreeMap<String, String>,
+    /// The names whose moves the sink's host refuses, each with its reason.
+    #[serde(skip_serializing_if = "is_default")]
+    pub refuse: BTreeMap<String, String>,
     /// Whether every read of a block's content fails.
     #[serde(skip_serializing_if = "is_default")]
     pub failing: bool,

@@ -1,11 +1,11 @@
 //! Moving names: fast-forward, force, and compare-and-swap.
 
-use alloc::{boxed::Box, vec::Vec};
+use alloc::{boxed::Box, collections::BTreeMap, vec::Vec};
 
 use cid::Cid;
 
 use super::{Closure, Dag, Graph, Proof};
-use crate::error::{Error, StoreError};
+use crate::error::{Error, PeerText, StoreError};
 use crate::format::{Holes, Name};
 use crate::store::{Rebind, Swap, Swapped, request};
 use crate::wire::Verdict;
@@ -24,6 +24,8 @@ pub struct Change {
     pub status: Status,
     /// What the closure of `new` lacks at the sink, if this side has checked it and it is not whole.
     pub holes: Option<Box<Holes>>,
+    /// Why the sink's host refused the move, if that is why it was [`Status::Denied`].
+    pub reason: Option<PeerText>,
 }
 
 /// The result of asking for a name to move.
@@ -44,7 +46,7 @@ pub enum Status {
     Deleted,
     /// It stayed, because the move is not a fast-forward.
     Conflict(Conflict),
-    /// It stayed, because the server's policy refuses.
+    /// It stayed, because the server's policy or the sink's host refuses.
     Denied,
     /// It stayed, because a block that the target reaches is lost or damaged, and no sound copy came.
     Incomplete,
@@ -139,7 +141,11 @@ impl Update {
     }
 
     pub(crate) fn into_change(self, status: Status) -> Change {
-        Change { name: self.name, old: self.old, new: Some(self.new), status, holes: None }
+        Change::new(self.name, self.old, Some(self.new), status)
+    }
+
+    fn swap(&self) -> Swap {
+        Swap { name: self.name.clone(), old: self.old, new: Some(self.new) }
     }
 }
 
@@ -227,7 +233,7 @@ pub(crate) async fn bind(
     let mut changes = rebind(dag, holed).await?;
     drop_unproven(dag, &mut updates, proof, &mut changes);
     for _ in 0..ATTEMPTS {
-        let statuses = judge(dag, &updates).await?;
+        let mut statuses = judge(dag, &updates).await?;
         // The proof may rest on a mark above the damage.
         if dag.discard_met().await {
             let news = dag.graph.known(updates.iter().map(|update| &update.new));
@@ -235,26 +241,40 @@ pub(crate) async fn bind(
             drop_unproven(dag, &mut updates, &proof, &mut changes);
             continue;
         }
+        let mut reasons = approve(dag, &updates, &mut statuses).await?;
         let allowed = updates.iter().zip(&statuses).filter(|(_, status)| status.is_ok());
-        let swap =
-            |(u, _): (&Update, _)| Swap { name: u.name.clone(), old: u.old, new: Some(u.new) };
-        let mut results = swap_all(dag, allowed.map(swap).collect()).await?.into_iter();
+        let mut results =
+            swap_all(dag, allowed.map(|(u, _)| u.swap()).collect()).await?.into_iter();
         let (judged, mut statuses) = (core::mem::take(&mut updates), statuses.into_iter());
-        let settled = judged.into_iter().filter_map(|update| {
+        let settled = judged.into_iter().enumerate().filter_map(|(place, update)| {
             let status = statuses.next()?;
             if let Some(Swapped::Lost(old)) = status.is_ok().then(|| results.next()).flatten() {
                 let force = if update.force == Force::Leased { Force::No } else { update.force };
                 updates.push(Update { old, force, ..update });
                 return None;
             }
-            Some(update.into_change(status))
+            Some(Change { reason: reasons.remove(&place), ..update.into_change(status) })
         });
-        changes = join(changes, settled.collect());
+        let settled = Vec::from_iter(settled);
+        dag.announce(&settled).await;
+        changes = join(changes, settled);
         if updates.is_empty() {
             return Ok(changes);
         }
     }
     Err(StoreError::new("the store keeps refusing a compare-and-swap").into())
+}
+
+/// Denies those of the allowed updates that the host refuses, and returns its reasons by place.
+async fn approve(
+    dag: &Dag,
+    updates: &[Update],
+    statuses: &mut [Status],
+) -> Result<BTreeMap<usize, PeerText>, Error> {
+    let allowed = (0..updates.len()).filter(|&place| statuses[place].is_ok());
+    let reasons = dag.refusals(allowed.map(|place| (place, updates[place].swap()))).await?;
+    reasons.keys().for_each(|&place| statuses[place] = Status::Denied);
+    Ok(reasons)
 }
 
 fn drop_unproven(dag: &Dag, updates: &mut Vec<Update>, proof: &Proof, changes: &mut Vec<Change>) {
@@ -272,16 +292,21 @@ async fn rebind(
     if updates.is_empty() {
         return Ok(Vec::new());
     }
-    let statuses = judge(dag, &updates).await?;
+    let mut statuses = judge(dag, &updates).await?;
     // The proof may rest on a mark above damage that has been met.
     if !dag.untold.is_empty() {
         return Ok(updates.into_iter().map(|u| u.into_change(Status::Incomplete)).collect());
     }
+    let mut reasons = approve(dag, &updates, &mut statuses).await?;
     let (mut changes, mut rebinds) = (Vec::new(), Vec::new());
     for ((update, [old, new]), status) in updates.into_iter().zip(holes).zip(statuses) {
-        let swap = Swap { name: update.name.clone(), old: update.old, new: Some(update.new) };
+        let (swap, reason) = (update.swap(), reasons.remove(&changes.len()));
         rebinds.extend(status.is_ok().then(|| Rebind { swap, old: old.clone(), new: new.clone() }));
-        changes.push(Change { holes: Some(new.clone().into()), ..update.into_change(status) });
+        changes.push(Change {
+            holes: Some(new.clone().into()),
+            reason,
+            ..update.into_change(status)
+        });
     }
     if !rebinds.is_empty() {
         let results = dag.port.ask(request::Rebinds { rebinds }).await?;
@@ -294,6 +319,7 @@ async fn rebind(
             }
         }
     }
+    dag.announce(&changes).await;
     Ok(changes)
 }
 
@@ -306,13 +332,20 @@ pub(crate) fn join(a: Vec<Change>, b: Vec<Change>) -> Vec<Change> {
 
 /// Deletes each name that is still at the given target.
 pub(crate) async fn delete(dag: &Dag, names: Vec<(Name, Cid)>) -> Result<Vec<Change>, Error> {
-    let swap = |(name, old): &(Name, Cid)| Swap { name: name.clone(), old: Some(*old), new: None };
-    let results = swap_all(dag, names.iter().map(swap).collect()).await?;
-    let change = |((name, old), result)| match result {
-        Swapped::Done | Swapped::Lost(None) => Change::deletion(name, Some(old), Status::Deleted),
-        Swapped::Lost(current) => Change::deletion(name, current, Status::Kept),
-    };
-    Ok(names.into_iter().zip(results).map(change).collect())
+    let deletion = |(name, old)| Change::new(name, Some(old), None, Status::Deleted);
+    let mut changes = Vec::from_iter(names.into_iter().map(deletion));
+    for (place, reason) in dag.refusals(changes.iter().map(Change::swap).enumerate()).await? {
+        (changes[place].status, changes[place].reason) = (Status::Denied, Some(reason));
+    }
+    let swaps = changes.iter().filter(|change| change.status.is_ok()).map(Change::swap).collect();
+    let results = swap_all(dag, swaps).await?;
+    for (change, result) in changes.iter_mut().filter(|it| it.status.is_ok()).zip(results) {
+        if let Swapped::Lost(current @ Some(_)) = result {
+            (change.old, change.status) = (current, Status::Kept);
+        }
+    }
+    dag.announce(&changes).await;
+    Ok(changes)
 }
 
 async fn swap_all(dag: &Dag, swaps: Vec<Swap>) -> Result<Vec<Swapped>, Error> {
@@ -320,7 +353,11 @@ async fn swap_all(dag: &Dag, swaps: Vec<Swap>) -> Result<Vec<Swapped>, Error> {
 }
 
 impl Change {
-    pub(crate) fn deletion(name: Name, old: Option<Cid>, status: Status) -> Self {
-        Self { name, old, new: None, status, holes: None }
+    pub(crate) fn new(name: Name, old: Option<Cid>, new: Option<Cid>, status: Status) -> Self {
+        Self { name, old, new, status, holes: None, reason: None }
+    }
+
+    pub(super) fn swap(&self) -> Swap {
+        Swap { name: self.name.clone(), old: self.old, new: self.new }
     }
 }

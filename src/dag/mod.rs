@@ -1,6 +1,7 @@
 //! Walks over a store that is only reached through requests.
 
 mod ancestry;
+mod approval;
 mod bind;
 mod chart;
 mod claim;
@@ -67,6 +68,8 @@ pub(crate) struct Dag {
     /// The names with holes, as of [`Self::names`]. `None` if the store records none.
     pub(crate) holed: Option<BTreeMap<Name, (Cid, Holes)>>,
     pages: Pages,
+    /// Whether the host approves each move, and hears of it. A job's moves are the host's own.
+    pub(crate) consults: bool,
 }
 
 impl Dag {
@@ -87,6 +90,7 @@ impl Dag {
             untold: Vec::new(),
             holed: None,
             pages: Pages::default(),
+            consults: false,
         })
     }
 
@@ -98,11 +102,35 @@ impl Dag {
 
     /// Where the names point. It also learns their holes.
     pub(crate) async fn names(&mut self) -> Result<BTreeMap<Name, Cid>, Error> {
-        let mut names = self.port.names().await?;
+        self.names_in(&Selection::all()).await
+    }
+
+    pub(crate) async fn names_in(
+        &mut self,
+        selection: &Selection,
+    ) -> Result<BTreeMap<Name, Cid>, Error> {
+        let mut names = self.port.names_in(selection).await?;
         self.load_holes().await;
         // Each record goes with the target that was read beside it.
-        names
-            .extend(self.holed.iter().flatten().map(|(name, (target, _))| (name.clone(), *target)));
+        let holed = self.holed.iter().flatten().filter(|(name, _)| selection.matches(name));
+        names.extend(holed.map(|(name, (target, _))| (name.clone(), *target)));
+        Ok(names)
+    }
+
+    /// The names in `selection`, of which those in `known` stay as they were read, holes and all.
+    pub(crate) async fn more_names(
+        &mut self,
+        selection: &Selection,
+        known: &BTreeMap<Name, Cid>,
+    ) -> Result<BTreeMap<Name, Cid>, Error> {
+        let before = self.holed.take();
+        let mut names = self.names_in(selection).await?;
+        names.extend(known.iter().map(|(name, &target)| (name.clone(), target)));
+        if let Some(before) = before {
+            let holed = self.holed.get_or_insert_default();
+            holed.retain(|name, _| !known.contains_key(name));
+            holed.extend(before.into_iter().filter(|(name, _)| known.contains_key(name)));
+        }
         Ok(names)
     }
 

@@ -7,6 +7,7 @@ use std::io::{self, IoSlice, Read, Write};
 use super::{Backend, Driver, Faults, Transport};
 use crate::error::Error;
 use crate::machine::{Machine, Progress};
+use crate::session::{Pull, Report, Session};
 use crate::store::{Reply, Request, Store};
 
 /// Runs `machine` to its end.
@@ -31,8 +32,36 @@ pub fn run_with<T: Clone>(
     store: &(impl Store + ?Sized),
     on_progress: impl FnMut(&Progress) -> ControlFlow<()>,
 ) -> Result<T, Error> {
-    drive(machine, stream, store, on_progress)
-        .explain(machine.outcome().unwrap_or(Err(Error::Cancelled)))
+    drive(machine, stream, store, on_progress).outcome(machine)
+}
+
+/// Pulls, and pulls again whenever a selected name moves, as [`Session::watch`] describes.
+///
+/// It ends after an error, or after the first report if the server cannot wait. For keepalives,
+/// polling and reconnecting there is [`net::watch`](crate::net::watch).
+pub fn watch(
+    options: Pull,
+    mut stream: impl Read + Write,
+    store: &(impl Store + ?Sized),
+) -> impl Iterator<Item = Result<Report, Error>> {
+    let mut session = Some(Session::watch(options));
+    core::iter::from_fn(move || {
+        let next = next(session.as_mut()?, &mut stream, store, |_| ControlFlow::Continue(()));
+        session.take_if(|_| !matches!(next, Ok(Some(_))));
+        next.transpose()
+    })
+}
+
+/// Runs a watch until its next report, or its end.
+pub(crate) fn next(
+    session: &mut Session,
+    stream: impl Read + Write,
+    store: &(impl Store + ?Sized),
+    on_progress: impl FnMut(&Progress) -> ControlFlow<()>,
+) -> Result<Option<Report>, Error> {
+    let backend = Inline { store, reply: None };
+    let mut driver = Driver::new(session, Blocking(stream), backend, on_progress);
+    finish(|cx| driver.poll_step(cx)).into_next(session)
 }
 
 /// Runs a [`job`](crate::job) that needs no stream.
@@ -75,10 +104,14 @@ fn drive<T>(
 ) -> Faults {
     let mut driver =
         Driver::new(machine, Blocking(stream), Inline { store, reply: None }, on_progress);
+    finish(|cx| driver.poll(cx))
+}
+
+fn finish<T>(mut poll: impl FnMut(&mut Context<'_>) -> Poll<T>) -> T {
     loop {
         // Nothing here waits without blocking, so `Pending` only marks the end of a turn.
-        if let Poll::Ready(faults) = driver.poll(&mut Context::from_waker(Waker::noop())) {
-            return faults;
+        if let Poll::Ready(value) = poll(&mut Context::from_waker(Waker::noop())) {
+            return value;
         }
     }
 }

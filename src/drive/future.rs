@@ -34,10 +34,12 @@ use std::sync::Arc;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
+pub use super::alive::{Alive, Clocked};
 pub use super::blocking::Duplex;
 use super::{Backend, Driver, Faults, Transport};
 use crate::error::Error;
 use crate::machine::{Machine, Progress};
+use crate::session::{Pull, Report, Session};
 use crate::store::{AsyncStore, MemoryStore, Reply, Request, Store};
 
 /// Runs `machine` to its end, over a `futures-io` or a tokio stream.
@@ -62,8 +64,30 @@ pub async fn run_with<T: Clone, Flavor>(
     store: &impl Serve,
     on_progress: impl FnMut(&Progress) -> ControlFlow<()>,
 ) -> Result<T, Error> {
-    let faults = drive(machine, stream, store, on_progress).await;
-    faults.explain(machine.outcome().unwrap_or(Err(Error::Cancelled)))
+    drive(machine, stream, store, on_progress).await.outcome(machine)
+}
+
+/// Pulls, and pulls again whenever a selected name moves, as [`Session::watch`] describes.
+///
+/// It ends after an error, or after the first report if the server cannot wait. Over an [`Alive`]
+/// it sends keepalives while it is polled, so ask for the next report within
+/// [`PATIENCE`](crate::Keepalive::PATIENCE).
+pub fn watch<Flavor>(
+    options: Pull,
+    stream: impl Stream<Flavor>,
+    store: &impl Serve,
+) -> impl futures_util::Stream<Item = Result<Report, Error>> {
+    let start = Some((Session::watch(options), Box::pin(stream)));
+    futures_util::stream::unfold(start, move |state| async move {
+        let (mut session, mut stream) = state?;
+        let mut driver =
+            driver(&mut session, stream.as_mut(), store, |_| ControlFlow::Continue(()));
+        let step = poll_fn(|cx| driver.poll_step(cx)).await;
+        drop(driver);
+        let next = step.into_next(&mut session).transpose()?;
+        let state = next.is_ok().then_some((session, stream));
+        Some((next, state))
+    })
 }
 
 /// Runs a [`job`](crate::job) that needs no stream.
@@ -77,11 +101,23 @@ async fn drive<T, Flavor>(
     store: &impl Serve,
     on_progress: impl FnMut(&Progress) -> ControlFlow<()>,
 ) -> Faults {
-    let transport = Pinned(pin!(stream), core::marker::PhantomData);
+    let stream = pin!(stream);
+    let mut driver = driver(machine, stream, store, on_progress);
+    poll_fn(|cx| driver.poll(cx)).await
+}
+
+fn driver<'a, T, S: Stream<Flavor>, Flavor, F: FnMut(&Progress) -> ControlFlow<()>>(
+    machine: &'a mut Machine<T>,
+    stream: Pin<&'a mut S>,
+    store: &'a impl Serve,
+    on_progress: F,
+) -> Driver<'a, T, Pinned<'a, S, Flavor>, impl Backend, F> {
+    if S::TICKS {
+        machine.offer_keepalives();
+    }
     let backend =
         InFlight { serve: |request| store.serve(request), flights: FuturesUnordered::new() };
-    let mut driver = Driver::new(machine, transport, backend, on_progress);
-    poll_fn(|cx| driver.poll(cx)).await
+    Driver::new(machine, Pinned(stream, core::marker::PhantomData), backend, on_progress)
 }
 
 /// A store that the async driver can use: any [`AsyncStore`], an [`Unblock`], or one of this
@@ -159,6 +195,12 @@ impl<S: Fn(Request) -> F, F: Future<Output = Reply>> Backend for InFlight<S, F> 
 /// `Flavor` says which, and is inferred unless the type has both.
 #[diagnostic::on_unimplemented(note = "a tokio stream needs dagsync's feature `tokio`")]
 pub trait Stream<Flavor> {
+    #[doc(hidden)]
+    const TICKS: bool = false;
+    #[doc(hidden)]
+    fn poll_tick(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<()> {
+        Poll::Pending
+    }
     #[doc(hidden)]
     fn poll_read(
         self: Pin<&mut Self>,
@@ -310,5 +352,9 @@ impl<S: Stream<Flavor>, Flavor> Transport for Pinned<'_, S, Flavor> {
 
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         S::poll_flush(self.0.as_mut(), cx)
+    }
+
+    fn poll_tick(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        S::poll_tick(self.0.as_mut(), cx)
     }
 }

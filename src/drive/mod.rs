@@ -1,5 +1,7 @@
 //! The one loop that runs a machine, behind a blocking face and an async one.
 
+#[cfg(feature = "async")]
+mod alive;
 pub mod blocking;
 #[cfg(feature = "async")]
 pub mod future;
@@ -9,11 +11,12 @@ use core::ops::ControlFlow;
 use core::task::{Context, Poll, ready};
 use std::io::{self, IoSlice};
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::{Buf, BytesMut};
 
 use crate::error::Error;
-use crate::machine::{Demand, Machine, Progress};
+use crate::machine::{Demand, Keepalive, Machine, Progress, Stage};
 use crate::store::{Reply, Request};
 use trace::Trace;
 
@@ -29,6 +32,11 @@ trait Transport {
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>>;
     fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>>;
+
+    /// Ready once in each interval between keepalives, if the stream has a clock.
+    fn poll_tick(&mut self, _: &mut Context<'_>) -> Poll<()> {
+        Poll::Pending
+    }
 }
 
 /// A store with its requests in flight, as the loop sees it.
@@ -53,6 +61,8 @@ struct Driver<'a, T, W, B, F> {
     greeted: bool,
     read_error: Option<io::Error>,
     write_error: Option<io::Error>,
+    /// How long input has been needed in vain, by the stream's own clock.
+    silence: Duration,
     trace: Trace,
 }
 
@@ -82,24 +92,50 @@ where
             greeted: false,
             read_error: None,
             write_error: None,
+            silence: Duration::ZERO,
             trace: Trace::new(),
         }
     }
 
     /// Runs until the machine has an outcome, and returns how the transport fared.
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Faults> {
+        loop {
+            if let Step::End(faults) = ready!(self.poll_step(cx)) {
+                return Poll::Ready(faults);
+            }
+        }
+    }
+
+    /// Like [`Self::poll`], and also stops at each report of a watch.
+    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Step<T>> {
         let _entered = self.trace.enter();
+        if !W::BLOCKS {
+            self.machine.wake_with(cx.waker());
+        }
+        if self.transport.poll_tick(cx).is_ready() {
+            self.tick();
+            cx.waker().wake_by_ref();
+        }
         for _ in 0..Self::TURN {
             // A store request may block for long, so a greeting must be out before it, and no frame
             // half written, which would leave no place for a keepalive.
-            let overdue = self.unflushed
-                && (W::BLOCKS || self.reported.stage == crate::Stage::Handshake)
+            let overdue = self.unflushed && (W::BLOCKS || self.reported.stage == Stage::Handshake)
                 || !self.greeted && self.machine.unsent() > 0
                 || self.machine.unsent() >= Self::FLIGHT
                 || self.deferrals >= Self::MAX_DEFERRALS;
             let moved = (overdue && self.write(cx)) || self.serve(cx) || self.write(cx);
             // The host hears of progress, and may cancel, before a read that could wait for ever.
-            if self.report() || moved || self.read(cx) {
+            if self.report() || moved {
+                continue;
+            }
+            if self.machine.has_interim()
+                && !self.unflushed
+                && self.machine.unsent() == 0
+                && let Some(report) = self.machine.take_interim()
+            {
+                return Poll::Ready(Step::Report(report));
+            }
+            if self.read(cx) {
                 continue;
             }
             if self.unflushed || self.machine.demand() == Demand::Drain {
@@ -109,10 +145,26 @@ where
             self.trace.finish(outcome.as_ref().err(), &self.reported);
             let write = self.write_error.take();
             let undelivered = write.is_some() && self.machine.needs_delivery();
-            return Poll::Ready(Faults { read: self.read_error.take(), write, undelivered });
+            return Poll::Ready(Step::End(Faults {
+                read: self.read_error.take(),
+                write,
+                undelivered,
+            }));
         }
         cx.waker().wake_by_ref();
         Poll::Pending
+    }
+
+    /// Sends a keepalive, and gives up on a peer whose own have stopped.
+    fn tick(&mut self) {
+        let is_owed = self.machine.queue_keepalive() && self.machine.demand() == Demand::Need;
+        self.silence = if is_owed { self.silence + Keepalive::INTERVAL } else { Duration::ZERO };
+        let is_waiting = self.reported.stage == Stage::Waiting;
+        if self.silence > if is_waiting { Keepalive::PATIENCE } else { IDLE } {
+            self.machine.fail_input();
+            self.machine.close_output();
+            (self.read_error, self.unflushed) = (Some(io::ErrorKind::TimedOut.into()), false);
+        }
     }
 
     fn serve(&mut self, cx: &mut Context<'_>) -> bool {
@@ -173,10 +225,16 @@ where
             Demand::Take if !W::BLOCKS => {}
             Demand::Take | Demand::Full => return false,
         }
+        if self.reported.stage == Stage::Waiting {
+            self.input.shrink();
+        }
         match self.transport.poll_read(cx, self.input.space()) {
             Poll::Pending => return false,
             Poll::Ready(Ok(0)) => self.machine.feed_eof(),
-            Poll::Ready(Ok(count)) => self.machine.feed(self.input.take(count)),
+            Poll::Ready(Ok(count)) => {
+                self.machine.feed(self.input.take(count));
+                self.silence = Duration::ZERO;
+            }
             Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::Interrupted => {}
             Poll::Ready(Err(error)) => {
                 self.machine.fail_input();
@@ -204,6 +262,25 @@ where
     }
 }
 
+/// How long a peer may be silent by default.
+pub(crate) const IDLE: Duration = Duration::from_secs(600);
+
+/// Where the loop has stopped.
+enum Step<T> {
+    Report(T),
+    End(Faults),
+}
+
+impl<T: Clone> Step<T> {
+    /// The report, or else how the watch ended: `None` if it was only that the server cannot wait.
+    fn into_next(self, machine: &mut Machine<T>) -> Result<Option<T>, Error> {
+        match self {
+            Self::Report(report) => Ok(Some(report)),
+            Self::End(faults) => faults.outcome(machine).map(|_| None),
+        }
+    }
+}
+
 /// What went wrong with the transport.
 struct Faults {
     read: Option<io::Error>,
@@ -213,11 +290,15 @@ struct Faults {
 }
 
 impl Faults {
+    fn outcome<T: Clone>(self, machine: &mut Machine<T>) -> Result<T, Error> {
+        self.explain(machine.outcome().unwrap_or(Err(Error::Cancelled)))
+    }
+
     /// Gives a cut its cause. A sync that finished stands, even if its last words were lost.
     fn explain<T>(self, outcome: Result<T, Error>) -> Result<T, Error> {
         let stage = match outcome {
             Err(Error::Cut { stage, cause: None }) => stage,
-            Ok(_) if self.undelivered => crate::Stage::Transferring,
+            Ok(_) if self.undelivered => Stage::Transferring,
             outcome => return outcome,
         };
         let cause = self.write.or(self.read).map(|error| match is_timeout(&error) {
@@ -254,6 +335,12 @@ impl ReadBuffer {
             self.spare.resize(self.size, 0);
         }
         &mut self.spare
+    }
+
+    fn shrink(&mut self) {
+        if self.size > Self::MIN {
+            *self = Self::new(self.max);
+        }
     }
 
     fn take(&mut self, count: usize) -> BytesMut {

@@ -28,12 +28,15 @@ impl Target {
             Self::Name(name) if names.contains_key(name) => return Ok((names[name], 0)),
             Self::Name(name) => name,
         };
-        let counted = name.as_str().rsplit_once('~').and_then(|(start, steps)| {
-            let steps = steps.parse::<u64>().ok().filter(|_| !steps.starts_with('+'))?;
-            Some((start.parse::<Self>().ok()?, steps))
-        });
-        let (start, steps) = counted.ok_or_else(|| NotFound::Name(name.clone()))?;
+        let (start, steps) = Self::counted(name).ok_or_else(|| NotFound::Name(name.clone()))?;
         start.start(names).map(|(cid, more)| (cid, steps.saturating_add(more)))
+    }
+
+    /// The two parts of a name that ends in `~N`.
+    pub(crate) fn counted(name: &Name) -> Option<(Self, u64)> {
+        let (start, steps) = name.as_str().rsplit_once('~')?;
+        let steps = steps.parse().ok().filter(|_| !steps.starts_with('+'))?;
+        Some((start.parse().ok()?, steps))
     }
 }
 

@@ -1,6 +1,6 @@
 //! A machine has no clock, so its host sends the keepalives.
 
-use core::fmt;
+use core::{fmt, time::Duration};
 
 use super::Port;
 use crate::wire::KEEPALIVE;
@@ -12,6 +12,16 @@ use crate::wire::KEEPALIVE;
 pub struct Keepalive(pub(crate) Port);
 
 impl Keepalive {
+    /// How often to send one.
+    pub const INTERVAL: Duration = Duration::from_secs(1);
+    /// In a watch, how long a peer that sends them may be silent before it counts as dead.
+    pub const PATIENCE: Duration = Duration::from_secs(30);
+
+    /// Whether both sides send them. That is known once the peer's `hello` is read.
+    pub fn is_agreed(&self) -> bool {
+        self.0.shared().pulse.negotiated
+    }
+
     /// The bytes to write, unless the peer cannot take them or may have read its last message.
     ///
     /// Ask about once a second. They must fall between two frames, so ask only if you have written
@@ -35,12 +45,14 @@ pub(crate) struct Pulse {
     pub(crate) negotiated: bool,
     /// The logic may have nothing more to say, and a keepalive would outlast the session.
     pub(crate) hushed: bool,
+    /// A watch has no last message, so it is never hushed.
+    pub(crate) endless: bool,
     /// Output was left when the logic last ran, so the peer has yet to read that.
     pub(super) unsent: bool,
 }
 
 impl Pulse {
-    fn is_due(&self) -> bool {
-        self.negotiated && (!self.hushed || self.unsent)
+    pub(super) fn is_due(&self) -> bool {
+        self.negotiated && (!self.hushed || self.endless || self.unsent)
     }
 }

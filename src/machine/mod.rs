@@ -8,6 +8,7 @@
 mod compression;
 mod config;
 mod keepalive;
+mod outbox;
 mod port;
 mod progress;
 
@@ -20,6 +21,7 @@ use bytes::{Buf, Bytes};
 pub use compression::{Compression, Dial, Job, Spawn};
 pub use config::Config;
 pub use keepalive::Keepalive;
+pub(crate) use outbox::Outbox;
 pub(crate) use port::Port;
 pub use progress::Progress;
 
@@ -69,7 +71,7 @@ pub struct Machine<T> {
 }
 
 enum State<T> {
-    Running(Pin<Box<dyn Future<Output = Result<T, Error>> + Send>>),
+    Running(Pin<Box<dyn Future<Output = Result<T, Error>> + Send>>, Option<Outbox<T>>),
     Finished(Result<T, Error>),
 }
 
@@ -100,7 +102,21 @@ impl<T> Machine<T> {
             let ended = closing.end().await;
             outcome.and_then(|value| ended.map(|()| value))
         };
-        Self { port, output: Output::default(), state: State::Running(Box::pin(run)) }
+        Self { port, output: Output::default(), state: State::Running(Box::pin(run), None) }
+    }
+
+    /// A machine that hands out results on its way.
+    pub(crate) fn with_outbox<F>(limits: Limits, logic: impl FnOnce(Port, Outbox<T>) -> F) -> Self
+    where
+        F: Future<Output = Result<T, Error>> + Send + 'static,
+        T: Send,
+    {
+        let (ours, its) = Outbox::pair();
+        let mut machine = Self::new(limits, |port| logic(port, its));
+        if let State::Running(_, outbox) = &mut machine.state {
+            *outbox = Some(ours);
+        }
+        machine
     }
 
     /// Takes input, split anywhere.
@@ -152,7 +168,13 @@ impl<T> Machine<T> {
     /// Whether the machine needs, would take, or has no use for more input.
     pub fn demand(&mut self) -> Demand {
         self.advance();
-        self.port.shared().demand(matches!(self.state, State::Running(_)))
+        self.port.shared().demand(matches!(self.state, State::Running(..)))
+    }
+
+    /// Lets a server keep a watcher waiting. When the store's [`Bell`](crate::Bell) rings, `waker`
+    /// is woken, and the host must run the machine again. Otherwise watchers are left to poll.
+    pub fn wake_with(&mut self, waker: &Waker) {
+        self.port.shared().waker.get_or_insert_with(|| waker.clone()).clone_from(waker);
     }
 
     /// The counters so far.
@@ -188,6 +210,39 @@ impl<T> Machine<T> {
         Keepalive(self.port.clone())
     }
 
+    /// Takes the result that the logic waits to hand out, if there is one.
+    pub(crate) fn take_interim(&mut self) -> Option<T> {
+        self.advance();
+        self.outbox()?.take()
+    }
+
+    fn outbox(&self) -> Option<&Outbox<T>> {
+        match &self.state {
+            State::Running(_, outbox) => outbox.as_ref(),
+            State::Finished(_) => None,
+        }
+    }
+
+    #[cfg(feature = "std")]
+    pub(crate) fn has_interim(&self) -> bool {
+        self.outbox().is_some_and(Outbox::is_full)
+    }
+
+    /// Adds a keepalive to the output, if one is due and nothing else is on its way. Returns
+    /// whether the peer sends them too.
+    #[cfg(feature = "std")]
+    pub(crate) fn queue_keepalive(&mut self) -> bool {
+        if !self.output().has_remaining() && self.port.shared().pulse.is_due() {
+            self.output.push(|_| {}, Bytes::from_static(&crate::wire::KEEPALIVE));
+        }
+        self.port.shared().pulse.negotiated
+    }
+
+    #[cfg(feature = "std")]
+    pub(crate) fn port(&self) -> Port {
+        self.port.clone()
+    }
+
     pub(crate) fn finished(&mut self) -> Option<&Result<T, Error>> {
         self.advance();
         match &self.state {
@@ -201,7 +256,7 @@ impl<T> Machine<T> {
     pub(crate) fn into_outcome(self) -> Result<T, Error> {
         match self.state {
             State::Finished(outcome) => outcome,
-            State::Running(_) => Err(Error::Cancelled),
+            State::Running(..) => Err(Error::Cancelled),
         }
     }
 
@@ -224,7 +279,7 @@ impl<T> Machine<T> {
     }
 
     fn advance(&mut self) {
-        if let State::Running(logic) = &mut self.state {
+        if let State::Running(logic, _) = &mut self.state {
             self.port.shared().resume(mem::take(&mut self.output));
             let poll = logic.as_mut().poll(&mut Context::from_waker(Waker::noop()));
             self.output = mem::take(&mut self.port.shared().output);

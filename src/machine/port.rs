@@ -1,7 +1,8 @@
 //! The one place where a machine's logic meets its host.
 
 use alloc::{boxed::Box, collections::BTreeMap, collections::VecDeque, sync::Arc, vec::Vec};
-use core::{future::poll_fn, task::Poll};
+use core::future::poll_fn;
+use core::task::{Poll, Waker};
 
 use bytes::{Buf, Bytes, BytesMut};
 use cid::Cid;
@@ -10,9 +11,9 @@ use spin::mutex::{SpinMutex, SpinMutexGuard};
 use super::keepalive::Pulse;
 use super::{Demand, Dial, Limits, Progress, Stage};
 use crate::error::Error;
-use crate::format::{HashFn, Name};
+use crate::format::{HashFn, Name, Selection};
 use crate::store::request::{self, Ask, Query, Ticket};
-use crate::store::{Lease, Request};
+use crate::store::{Lease, Listener, Request};
 use crate::wire::Output;
 
 /// The logic's handle on its input, output and store.
@@ -34,6 +35,9 @@ pub(super) struct Shared {
     pub(super) input_failed: bool,
     /// Whether the logic last stopped for lack of input.
     starved: bool,
+    /// Whether it last stopped to wait for a bell, which then wakes `waker`.
+    listening: bool,
+    pub(super) waker: Option<Waker>,
     /// After a failure: what discards the rest of the input, and how much more to wait for.
     draining: Option<(Discard, usize)>,
     /// The machine lends its output while the logic runs.
@@ -96,10 +100,45 @@ impl Port {
     }
 
     pub(crate) async fn names(&self) -> Result<BTreeMap<Name, Cid>, Error> {
-        let mut names = self.ask(request::Names {}).await?;
+        self.names_in(&Selection::all()).await
+    }
+
+    pub(crate) async fn names_in(
+        &self,
+        selection: &Selection,
+    ) -> Result<BTreeMap<Name, Cid>, Error> {
+        let selected = match selection.is_all() {
+            true => None,
+            // It is a hint, and a host may not know the request.
+            false => self.request(request::NamesIn { selection: selection.clone() }).await.ok(),
+        };
+        let mut names = match selected.flatten() {
+            Some(names) => names,
+            None => self.ask(request::Names {}).await?,
+        };
+        if !selection.is_all() {
+            names.retain(|(name, _)| selection.matches(name));
+        }
         // Most stores list them bytewise, and then this alone puts them in order.
         names.sort_by_cached_key(|(name, _)| name.as_str().len());
         Ok(names.into_iter().collect())
+    }
+
+    /// Whether the host will run the machine when a bell rings.
+    pub(crate) fn can_wake(&self) -> bool {
+        self.shared().waker.is_some()
+    }
+
+    pub(crate) fn poll_ring(&self, listener: &Listener) -> Poll<()> {
+        let waker = self.shared().waker.clone();
+        let rung = listener.poll_ring(waker.as_ref().unwrap_or(Waker::noop()));
+        self.shared().listening = rung.is_pending();
+        rung
+    }
+
+    #[cfg(feature = "std")]
+    pub(crate) fn is_listening(&self) -> bool {
+        self.shared().listening
     }
 
     pub(crate) async fn begin(&self, hash: HashFn) -> Result<(), Error> {
@@ -108,7 +147,7 @@ impl Port {
         Ok(())
     }
 
-    pub(super) async fn end(&self) -> Result<(), Error> {
+    pub(crate) async fn end(&self) -> Result<(), Error> {
         if self.shared().lease.is_none() {
             return Ok(());
         }
@@ -270,7 +309,7 @@ impl Shared {
 
     pub(super) fn resume(&mut self, output: Output) {
         self.output = output;
-        self.starved = false;
+        (self.starved, self.listening) = (false, false);
     }
 
     /// Lets go of what only the logic had a use for.

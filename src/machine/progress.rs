@@ -29,6 +29,10 @@ pub struct Progress {
 }
 
 impl Progress {
+    pub(crate) fn at(stage: Stage) -> Self {
+        Self { stage, ..Self::default() }
+    }
+
     #[inline]
     pub(crate) fn add_block(&mut self, len: usize) {
         self.blocks += 1;

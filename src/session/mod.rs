@@ -3,11 +3,17 @@
 mod options;
 mod peer;
 mod report;
+mod select;
 mod sink;
 mod source;
+mod watch;
 
 pub use options::{Fetch, Filter, Mirror, Policy, Pull, Push};
 pub use report::Report;
+#[cfg(feature = "std")]
+pub(crate) use watch::News;
+
+use alloc::boxed::Box;
 
 use crate::error::{Denied, Error};
 use crate::machine::{Keepalive, Machine};
@@ -22,9 +28,33 @@ impl Machine<Report> {
     pub fn pull(options: Pull) -> Self {
         Self::new(options.config.limits, |port| async move {
             let mut peer = Peer::new(port, options.config.clone());
-            let outcome = sink::pull(&mut peer, options).await;
+            let outcome = async {
+                sink::connect(&mut peer, &options).await?;
+                sink::pull(&mut peer, options, None).await
+            };
+            let outcome = outcome.await;
             peer.close(outcome).await
         })
+    }
+
+    /// A client that pulls, and pulls again on the same stream whenever a selected name moves.
+    ///
+    /// Take each result with [`next_report`](Self::next_report), and close the stream to stop. A
+    /// name that the server does not have yet is waited for. If the server cannot wait, the outcome
+    /// is the first report, and the host has to poll: `net::watch` does that, and reconnects too.
+    pub fn watch(options: Pull) -> Self {
+        Self::with_outbox(options.config.limits, |port, outbox| async move {
+            let mut peer = Peer::new(port, options.config.clone());
+            peer.watches = true;
+            let outcome = watch::follow(&mut peer, options, outbox).await;
+            peer.close(outcome).await
+        })
+    }
+
+    /// In a [watch](Self::watch), the report of the first pull, or of a later one that changed
+    /// something. The watch goes on only once it has been taken.
+    pub fn next_report(&mut self) -> Option<Report> {
+        self.take_interim()
     }
 
     /// A client that sends names to a server.
@@ -59,8 +89,8 @@ impl Machine<Report> {
 
 async fn serve(peer: &mut Peer, policy: Policy) -> Result<Report, Error> {
     match peer.accept().await? {
-        Op::Pull => source::serve(peer, policy).await,
-        Op::Push if policy.push => sink::serve(peer, policy).await,
+        Op::Pull => watch::serve(peer, &policy).await,
+        Op::Push if policy.push => Box::pin(sink::serve(peer, policy)).await,
         Op::Push => Err(Denied::Push.into()),
     }
 }

@@ -108,6 +108,17 @@ impl Pull {
         self.renamed.push((remote, local));
         self
     }
+
+    /// Leaves out the plain names that the source lacks, and that would otherwise be errors.
+    pub(super) fn drop_absent(&mut self, source: &BTreeMap<Name, Cid>) {
+        let is_there = |it: &Pattern| it.name().is_none_or(|name| source.contains_key(&name));
+        if self.mirror == Mirror::Off {
+            self.select =
+                self.select.patterns().iter().filter(|it| is_there(it)).cloned().collect();
+        }
+        self.renamed.retain(|(remote, _)| is_there(remote));
+        self.fetch.retain(|fetch| fetch.target.start(source).is_ok());
+    }
 }
 
 /// The options of [`Session::push`](crate::Machine::push).
@@ -174,6 +185,8 @@ pub struct Policy {
     /// Which blocks to tell a push client about. [`Filter::Orphans`] stands for what earlier cut
     /// pushes delivered, and is all that is told unless every name is exposed.
     pub filter: Filter,
+    /// The most clients that may watch the store at once. The default is 2,048.
+    pub watchers: usize,
     /// Capabilities, limits and formats.
     pub config: Config,
 }
@@ -187,6 +200,7 @@ impl Default for Policy {
             delete: false,
             partial: false,
             any_ref: false,
+            watchers: 2048,
             filter: Filter::Orphans,
             config: Config::default(),
         }
@@ -230,6 +244,7 @@ setters!(Policy {
     delete: bool,
     partial: bool,
     any_ref: bool,
+    watchers: usize,
     filter: Filter,
     config: Config
 });

@@ -6,21 +6,27 @@ use core::future::poll_fn;
 
 use bytes::Bytes;
 
-use super::Report;
+use super::{Report, select};
 use crate::dag::Dag;
 use crate::error::{Corrupt, Error, Limit, PeerText, Unsupported, Violation};
-use crate::format::{HashFn, varint};
+use crate::format::{HashFn, Selection, varint};
 use crate::machine::{Compression, Config, Port, Stage};
 use crate::store::request;
 use crate::wire::{Capabilities, Capability, Code, Decoder, Encode, Hello, Message, Op};
 
 /// In `caps`, this and a number are the level that the sender would like to receive at.
 const WISH: &str = "zstd=";
+/// In a `ref-status`, this and a host's own words are the `reason` for which it refused a move.
+pub(super) const REFUSED: &str = "refused: ";
 
 pub(super) struct Peer {
     pub(super) port: Port,
     pub(super) decoder: Decoder,
     pub(super) config: Config,
+    /// Whether this side is a client that watches.
+    pub(super) watches: bool,
+    /// The names that a pull client wants advertised, unless that is all.
+    pub(super) selection: Option<Selection>,
     hash: HashFn,
     /// The capabilities in effect. `None` until the peer's `hello` is read.
     capabilities: Option<Capabilities>,
@@ -44,7 +50,8 @@ impl Peer {
         }
         let hash = HashFn::default();
         let decoder = Decoder::new(hash, config.limits);
-        Self { port, decoder, config, hash, capabilities: None, greeting: Vec::new() }
+        let (watches, selection, capabilities, greeting) = Default::default();
+        Self { port, decoder, config, watches, selection, hash, capabilities, greeting }
     }
 
     /// Shakes hands as a server, and returns the client's direction.
@@ -53,6 +60,12 @@ impl Peer {
         self.send_hello(hash, None);
         let hello = self.recv_hello().await?;
         self.check_hash(&hello)?;
+        if self.can(Capability::Select) {
+            self.selection = select::parse(&hello.caps)?;
+        }
+        if self.can(Capability::Watch) && hello.op == Some(Op::Push) {
+            return Err(Violation::Contradiction("a push cannot watch").into());
+        }
         Ok(hello
             .op
             .ok_or(Violation::Contradiction("its `hello` has no `op`, so it is not a client"))?)
@@ -60,6 +73,9 @@ impl Peer {
 
     /// Sends a client's `hello`. A store with no hash function yet waits to adopt the server's.
     pub(super) async fn connect(&mut self, op: Op) -> Result<(), Error> {
+        if !self.watches {
+            self.config.capabilities = self.config.capabilities.without(Capability::Watch);
+        }
         if let Some(hash) = self.port.ask(request::Hash {}).await? {
             self.send_hello(hash, Some(op));
             return Ok(());
@@ -84,6 +100,26 @@ impl Peer {
         Dag::begin(&self.port, self.hash, &self.config).await
     }
 
+    /// Those of the `exposed` names that the client wants advertised.
+    pub(super) fn narrow(&self, exposed: &Selection) -> Selection {
+        self.selection.as_ref().map_or_else(|| exposed.clone(), |it| it.intersection(exposed))
+    }
+
+    /// Lets go of the store, and of all else that a pull held.
+    pub(super) async fn rest(&mut self) -> Result<(), Error> {
+        self.decoder.forget_messages();
+        self.port.hold_messages(0);
+        self.port.hold_blocks(0);
+        self.port.hold_batches(0);
+        self.port.end().await
+    }
+
+    /// Adds what only the conversation as a whole knows.
+    pub(super) fn complete(&self, report: Report) -> Report {
+        let capabilities = self.capabilities.unwrap_or(report.capabilities);
+        Report { capabilities, progress: self.port.progress(), ..report }
+    }
+
     fn send_hello(&mut self, hash: HashFn, op: Option<Op>) {
         self.hash = hash;
         self.decoder.set_hash(hash);
@@ -93,6 +129,10 @@ impl Peer {
         {
             caps.push(format!("{WISH}{level}"));
         }
+        if self.config.capabilities.contains(Capability::Select) {
+            caps.extend(self.selection.iter().flat_map(select::entries));
+        }
+        caps.sort_unstable();
         self.send(&Message::Hello(Hello { hash: hash.to_string(), caps, op }));
     }
 
@@ -121,7 +161,9 @@ impl Peer {
         let repairs = both.contains(Capability::Repair);
         self.capabilities = Some(if repairs { both } else { both.without(Capability::Holes) });
         match self.can(Capability::Keepalive) {
-            true => self.port.pulse(|pulse| pulse.negotiated = true),
+            true => self.port.pulse(|pulse| {
+                (pulse.negotiated, pulse.endless) = (true, both.contains(Capability::Watch));
+            }),
             false => self.decoder.refuse_keepalives(),
         }
         let wish = hello.caps.iter().find_map(|word| word.strip_prefix(WISH)?.parse::<u8>().ok());
@@ -205,15 +247,17 @@ impl Peer {
 
     /// Ends the session. After a failure it tells the peer, or finds out that the peer told us.
     pub(super) async fn close(mut self, outcome: Result<Report, Error>) -> Result<Report, Error> {
-        self.hush();
+        self.port.pulse(|pulse| (pulse.hushed, pulse.endless) = (true, false));
         let error = match outcome {
-            Ok(report) => {
-                let capabilities = self.capabilities.unwrap_or(report.capabilities);
-                return Ok(Report { capabilities, progress: self.port.progress(), ..report });
-            }
+            // The counters of a watch may have started again since its last report.
+            Ok(report) if self.watches => return Ok(report),
+            Ok(report) => return Ok(self.complete(report)),
             Err(error) => error,
         };
-        if let Some(code) = error.code() {
+        // To stop watching is no fault.
+        let leaves =
+            self.port.progress().stage == Stage::Waiting && matches!(error, Error::Cancelled);
+        if let Some(code) = error.code().filter(|_| !leaves) {
             self.send(&Message::Error { code: code.to_string(), message: public_text(&error) });
         }
         let peer_may_explain = match error {

@@ -23,7 +23,7 @@ pub struct Report {
     pub progress: Progress,
     /// What happened to each name, in the order of names. A pull server never learns it.
     pub changes: Vec<Change>,
-    /// The names that the source advertised.
+    /// The names that the source advertised. In a pull, it may leave out those that were not asked for.
     pub advertised: BTreeMap<Name, Cid>,
     /// The holes that it declared for them.
     pub holes: BTreeMap<Name, Holes>,

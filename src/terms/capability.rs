@@ -25,8 +25,12 @@ super::words! {
         PushIntent = "push-intent",
         /// A lost block stops only the names above it, and a push client may ask for a repair.
         Repair = "repair",
+        /// A pull client says which names it wants advertised.
+        Select = "select",
         /// A push server says what each name pointed at, and why it stayed.
         StatusDetail = "status-detail",
+        /// A pull is followed by another whenever a name moves. A client lists it only to watch.
+        Watch = "watch",
         /// A pack may come as batches, plain or compressed. It needs the feature `zstd`.
         Zstd = "zstd",
     }

@@ -19,6 +19,8 @@ pub enum Stage {
     Checking,
     /// Moving names, or waiting to hear how they moved.
     Binding,
+    /// In a watch, between two pulls.
+    Waiting,
 }
 
 impl fmt::Display for Stage {
@@ -30,6 +32,7 @@ impl fmt::Display for Stage {
             Self::Transferring => "transferring blocks",
             Self::Checking => "checking the result",
             Self::Binding => "binding names",
+            Self::Waiting => "waiting for a name to move",
         })
     }
 }

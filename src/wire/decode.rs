@@ -112,6 +112,7 @@ impl<'a> Reader<'a> {
             },
             "holes" => Message::Holes(self.key("names")?.by_name(|r| r.list(Self::link))?),
             "done" => Message::Done,
+            "wait" => Message::Wait,
             "ref-status" => Message::RefStatus {
                 old: self.optional("old", |r| r.link().map(Some))?,
                 name: self.key("name")?.name()?,
@@ -123,6 +124,7 @@ impl<'a> Reader<'a> {
             "mirrored" => Message::Mirrored {
                 kept: self.key("kept")?.list(Self::name)?,
                 deleted: self.key("deleted")?.list(Self::name)?,
+                refused: self.optional("refused", |r| r.by_name(|r| r.text().map(Into::into)))?,
             },
             "error" => Message::Error {
                 code: self.key("code")?.text()?.into(),

@@ -65,7 +65,7 @@ impl Encode for Message {
                 write_list(e.str("roots")?, roots, write_link)?;
                 write_optional(e, "resolved", resolved, write_resolved)
             }
-            Self::Pack | Self::Batches | Self::Done => open(e, 0, &[]),
+            Self::Pack | Self::Batches | Self::Done | Self::Wait => open(e, 0, &[]),
             Self::Again { sections } => {
                 open(e, 1, &[])?;
                 e.str("sections")?.u64(*sections)?.ok()
@@ -89,10 +89,14 @@ impl Encode for Message {
                 }
                 e.str("status")?.str(status.as_str())?.ok()
             }
-            Self::Mirrored { deleted, kept } => {
-                open(e, 2, &[])?;
+            Self::Mirrored { deleted, kept, refused } => {
+                open(e, 2, &[!refused.is_empty()])?;
                 write_list(e.str("kept")?, kept, write_name)?;
-                write_list(e.str("deleted")?, deleted, write_name)
+                write_list(e.str("deleted")?, deleted, write_name)?;
+                match refused.is_empty() {
+                    true => Ok(()),
+                    false => write_map(e.str("refused")?, refused, |e, why| e.str(why)?.ok()),
+                }
             }
             Self::Error { code, message } => {
                 open(e, 2, &[])?;

@@ -111,6 +111,11 @@ impl Decoder {
         self.message_bytes.saturating_add(self.records.partial().len())
     }
 
+    /// Says that the messages so far are no longer held.
+    pub(crate) fn forget_messages(&mut self) {
+        self.message_bytes = 0;
+    }
+
     pub(crate) fn message(&mut self, input: &mut Bytes) -> Result<Option<Message>, Error> {
         let max = if self.greeted { self.limits.frame } else { self.limits.hello };
         let body = self.records.next(input, max)?;

@@ -52,6 +52,8 @@ pub enum Message {
     Holes(BTreeMap<Name, Vec<Cid>>),
     /// The sink needs nothing more.
     Done,
+    /// A watcher is ready for the next `refs`.
+    Wait,
     /// What a push server did with one advertised name.
     RefStatus {
         /// The name.
@@ -69,6 +71,8 @@ pub enum Message {
         deleted: Vec<Name>,
         /// Names that should have gone, but stayed.
         kept: Vec<Name>,
+        /// Those of them whose deletion its host refused, each with the reason.
+        refused: BTreeMap<Name, String>,
     },
     /// The sender ends the session.
     Error {
@@ -95,6 +99,7 @@ impl Message {
             Self::Missing(_) => "missing",
             Self::Holes(_) => "holes",
             Self::Done => "done",
+            Self::Wait => "wait",
             Self::RefStatus { .. } => "ref-status",
             Self::Mirrored { .. } => "mirrored",
             Self::Error { .. } => "error",
@@ -125,7 +130,10 @@ impl Message {
                 (old.is_some() || reason.is_some()).then_some(StatusDetail),
                 None,
             ],
-            Self::Mirrored { .. } => [Some(PushIntent), None, None],
+            Self::Mirrored { refused, .. } => {
+                [Some(PushIntent), (!refused.is_empty()).then_some(StatusDetail), None]
+            }
+            Self::Wait => [Some(Watch), None, None],
             _ => [None; 3],
         };
         let holes = match self {

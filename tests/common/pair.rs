@@ -106,7 +106,7 @@ fn turn(
             peer.feed(bytes);
         } else if let Some(request) = this.next_request() {
             this.answer(request.serve(store));
-        } else if !this.output().has_remaining() {
+        } else if this.next_report().is_none() && !this.output().has_remaining() {
             break;
         }
         if log.len() == lifetime {
@@ -129,7 +129,7 @@ pub fn replay(mut session: Session, store: &dyn Store, input: &[u8]) -> Side {
             return Side { outcome, wrote };
         } else if let Some(bytes) = session.output().pop() {
             wrote.extend(bytes);
-        } else {
+        } else if session.next_report().is_none() {
             let request = session.next_request().expect("an unfinished session waits on something");
             session.answer(request.serve(store));
         }
@@ -146,7 +146,7 @@ pub fn replay_scrambled(mut session: Session, store: &dyn Store, input: &[u8], s
                 Some(&byte) => session.feed(vec![byte]),
                 None => session.feed_eof(),
             },
-            1 => pending.extend(session.next_request()),
+            1 if session.next_report().is_none() => pending.extend(session.next_request()),
             2 if !pending.is_empty() => {
                 let request = pending.swap_remove(rng.usize(..pending.len()));
                 session.answer(request.serve(store));

@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 
+mod approval;
 #[cfg(feature = "zstd")]
 mod bases;
 #[cfg(feature = "zstd")]
@@ -21,5 +22,7 @@ mod limits;
 mod packs;
 mod paths;
 mod resume;
+mod select;
 mod shapes;
+mod watch;
 mod window;

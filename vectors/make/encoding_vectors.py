@@ -83,6 +83,8 @@ def messages():
     bad("15.3", "A depth of zero.", {"t": "want", **want, "holes": True, "depth": 0})
     good("15.4", "Missing refs, declared.", "holes", names={"main": [A, B]})
     good("11.4", "Mirrored.", "mirrored", deleted=["a"], kept=["b", "c"])
+    good("11.8", "A refused deletion.", "mirrored", deleted=[], kept=["b"], refused={"b": "frozen"})
+    good("16.3", "Wait.", "wait")
     good("3.2 11.4", "Required lists may be empty.", "mirrored", deleted=[], kept=[])
     for code in "UNSUPPORTED CORRUPT PROTOCOL NOT_FOUND INCOMPLETE DENIED LIMIT INTERNAL LATER".split():
         good("3.3", f"The code {code}.", "error", code=code, message="text\n")

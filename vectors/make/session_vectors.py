@@ -356,3 +356,48 @@ def holes():
 
 
 holes()
+
+
+def hubs():
+    caps = ["ancestry", "select", "status-detail", "watch"]
+    nothing = message("want", roots=[], names={}, mode="add") + message("have", roots=[]) + message("done")
+    wait, many = message("wait"), {"t/1": A, "t/2": B, "main": C, "other": SECRET}
+
+    add("pull-narrowed", "16.1", "Only names that are selected and exposed are advertised.",
+        binds(to={"t/1": A, "main": C}, select=["t/*", "main"], caps=caps), side(many, select=["t/1", "main", "other"], caps=caps))
+    add("pull-narrowed-not-in-effect", "4.4 16.1", "A server without `select` advertises every name.",
+        binds(to={"main": C}, select=["main"], caps=caps), side(many, caps=[]))
+    add("pull-narrowed-invalid", "16.1", "An entry that is no pattern.",
+        script(hello("pull", ["select", "select="])), side(many, ends="sent CORRUPT", caps=caps))
+    add("pull-narrowed-have", "16.2", "A have is acked for the sake of a name that was left out.",
+        binds({"x": B, "z": SECRET}, {"main": node([A, C])}, select=["main"], caps=caps),
+        side({"main": node([A, C]), "other": SECRET, "y": node([A, B])}, select=["main", "y"], caps=caps))
+    add("pull-narrowed-want", "16.2", "What only such a name reaches is not served.",
+        script(hello("pull", ["select", "select=main"]), message("want", roots=[A], names={}, mode="add"), message("have", roots=[B])),
+        side(many, ends="sent NOT_FOUND", caps=caps))
+
+    watcher = hello("pull", ["select", "select=main", "watch"])
+    add("pull-watch-source", "16.3 16.4", "A name moves, and a second pull follows.",
+        script(watcher, nothing, wait, message("want", roots=[R2], names={"main": R2}, mode="add"), message("have", roots=[R1]), message("done")),
+        side({"main": R1}, R2.closure(), moves={"main": R2}, later={"main": R2}, caps=caps))
+    add("pull-watch-unselected", "16.4", "Another name moves, and the server stays silent.", script(watcher, nothing, wait),
+        side({"main": R1}, moves={"other": A}, later={"other": A}, caps=caps))
+    add("pull-watch-sink", "16.3 16.5", "Two pulls, and then the server will wait no more.",
+        binds(to={"a": A, "b": B}, watch=True, caps=caps),
+        script(hello(caps=["watch"]), message("refs", refs={"a": A}), message("ack", roots=[]), pack([A], [A]),
+               message("refs", refs={"a": A, "b": B}), message("ack", roots=[A]), pack([B], [B]), message("done")))
+    add("pull-watch-declined", "16.5", "A server that cannot wait.", binds(to={"main": R1}, watch=True, caps=caps), side({"main": R1}, caps=caps))
+    add("pull-watch-not-in-effect", "4.4 16.5", "A server without `watch` serves one pull.",
+        binds(to={"main": R1}, watch=True, caps=caps), side({"main": R1}))
+    add("pull-watch-out-of-turn", "16.3", "A `want` in place of `wait`.", script(watcher, nothing, nothing),
+        side({"main": R1}, ends="sent PROTOCOL", caps=caps))
+    add("push-watch", "16.3", "A push cannot watch.", script(hello("push", ["watch"])), side(ends="sent PROTOCOL", caps=caps))
+
+    caps, statuses = ALL + ["status-detail"], {"a": "ok", "b": "denied"}
+    add("push-refused", "11.8", "The host refuses one move of two.", side({"a": A, "b": B}, caps=caps),
+        side(moves={"a": A}, statuses=statuses, refuse={"b": "frozen"}, caps=caps))
+    add("push-refused-deletion", "11.8", "The host refuses one deletion of two.", side({"a": A}, mirror=True, caps=caps),
+        side({"a": A, "b": B, "c": C}, moves={"c": None}, statuses={"a": "ok"}, allow=["delete"], refuse={"b": "frozen"}, caps=caps))
+
+
+hubs()

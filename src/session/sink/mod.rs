@@ -13,7 +13,7 @@ use alloc::{collections::BTreeMap, vec::Vec};
 
 use cid::Cid;
 
-pub(super) use pull::{probe, pull};
+pub(super) use pull::{connect, probe, pull};
 pub(super) use serve::serve;
 
 use super::peer::{Peer, out_of_turn};
@@ -26,7 +26,11 @@ use negotiate::Negotiated;
 use plan::Plan;
 
 pub(super) async fn recv_refs(peer: &mut Peer, op: Op) -> Result<Refs, Error> {
-    let refs = match peer.recv().await? {
+    check_refs(peer.recv().await?, op)
+}
+
+pub(super) fn check_refs(message: Message, op: Op) -> Result<Refs, Error> {
+    let refs = match message {
         Message::Refs(refs) => refs,
         other => return Err(out_of_turn("refs", &other)),
     };
@@ -59,6 +63,7 @@ async fn run(
     dag: &mut Dag,
     mut plan: Plan,
 ) -> Result<(Vec<Change>, Vec<Cid>), Error> {
+    dag.consults = true;
     plan.face_holes(peer.can(Capability::Holes));
     let received = match negotiate::negotiate(peer, dag, &mut plan).await? {
         Negotiated::Pack(terms) => Some(receive::receive(peer, dag, &plan, &terms).await?),
@@ -112,5 +117,5 @@ pub(super) fn preview_deletions(doomed: Vec<(Name, Cid)>, changes: &[Change]) ->
 }
 
 fn deletions(doomed: Vec<(Name, Cid)>, status: Status) -> Vec<Change> {
-    doomed.into_iter().map(|(name, old)| Change::deletion(name, Some(old), status)).collect()
+    doomed.into_iter().map(|(name, old)| Change::new(name, Some(old), None, status)).collect()
 }

@@ -11,12 +11,14 @@ use super::plan::Plan;
 use super::{derive, doomed, negotiate, preview_deletions, receive, recv_refs};
 use crate::dag::{self, Change, Conflict, Dag, Status, without_repeats};
 use crate::error::{Denied, Error, Unsupported};
-use crate::format::{Holes, Name};
+use crate::format::{Holes, Name, Selection};
 use crate::session::peer::Peer;
-use crate::session::{Fetch, Mirror, Pull, Report};
+use crate::session::{Fetch, Mirror, Pull, Report, select};
 use crate::wire::{Capability, Message, Op, Refs, Wanted};
 
-pub(in crate::session) async fn pull(peer: &mut Peer, options: Pull) -> Result<Report, Error> {
+/// Shakes hands, and fails unless the server can do what `options` need.
+pub(in crate::session) async fn connect(peer: &mut Peer, options: &Pull) -> Result<(), Error> {
+    peer.selection = Some(select::of_pull(options));
     peer.connect(Op::Pull).await?;
     peer.connected().await?;
     if options.mirror != Mirror::Off {
@@ -25,17 +27,40 @@ pub(in crate::session) async fn pull(peer: &mut Peer, options: Pull) -> Result<R
     if options.fetch.iter().any(|fetch| fetch.path.is_some()) {
         peer.require(Capability::PathWant)?;
     }
-    // A source that knows no holes sends whole closures, which is all that any depth can ask for.
-    let is_shallow = options.depth.is_some_and(|depth| depth.get() < u64::MAX);
-    if is_shallow {
+    if is_shallow(options) {
         peer.require(Capability::Holes)?;
     }
+    Ok(())
+}
+
+/// A source that knows no holes sends whole closures, which is all that any other depth asks for.
+fn is_shallow(options: &Pull) -> bool {
+    options.depth.is_some_and(|depth| depth.get() < u64::MAX)
+}
+
+/// One pull, from `refs` on. That may have been read already.
+pub(in crate::session) async fn pull(
+    peer: &mut Peer,
+    mut options: Pull,
+    refs: Option<Refs>,
+) -> Result<Report, Error> {
     let mut dag = peer.begin().await?;
-    let local = dag.names().await?;
-    if (is_shallow || options.partial) && dag.holed.is_none() {
+    let only_adopts = options.fetch.is_empty() && options.renamed.is_empty();
+    let listed = if only_adopts { options.select.clone() } else { Selection::all() };
+    let mut local = dag.names_in(&listed).await?;
+    if (is_shallow(&options) || options.partial) && dag.holed.is_none() {
         return Err(Unsupported::Holes.into());
     }
-    let Refs { refs: advertised, holes, .. } = recv_refs(peer, Op::Pull).await?;
+    let Refs { refs: advertised, holes, .. } = match refs {
+        Some(refs) => refs,
+        None => recv_refs(peer, Op::Pull).await?,
+    };
+    if !listed.is_all() && needs_others(&mut dag, &listed, &local, &advertised).await? {
+        local = dag.names().await?;
+    }
+    if peer.watches {
+        options.drop_absent(&advertised);
+    }
 
     let dry_run = options.dry_run;
     let suspects = if dry_run { HashSet::new() } else { dag.suspects().await };
@@ -48,6 +73,25 @@ pub(in crate::session) async fn pull(peer: &mut Peer, options: Pull) -> Result<R
         false => super::run(peer, &mut dag, plan).await?,
     };
     Ok(Report { missing, holes, ..Report::new(Op::Pull, advertised, changes) })
+}
+
+/// Whether the names beyond `selection` would give any have: to a name that has no past here, or
+/// to one whose new target another may point at.
+async fn needs_others(
+    dag: &mut Dag,
+    selection: &Selection,
+    local: &BTreeMap<Name, Cid>,
+    advertised: &BTreeMap<Name, Cid>,
+) -> Result<bool, Error> {
+    let mut targets = Vec::new();
+    for (name, target) in advertised.iter().filter(|(name, _)| selection.matches(name)) {
+        match local.get(name) {
+            None => return Ok(true),
+            Some(old) => targets.extend((old != target).then_some(target)),
+        }
+    }
+    let targets = dag.graph.known(targets);
+    Ok(!dag.has(&targets).await?.0.is_empty())
 }
 
 fn plan(options: Pull, advertised: &BTreeMap<Name, Cid>, known: Plan) -> Result<Plan, Error> {

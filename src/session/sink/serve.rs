@@ -1,6 +1,6 @@
 //! The sink as a server.
 
-use alloc::vec::Vec;
+use alloc::{collections::BTreeMap, format, string::ToString, vec::Vec};
 
 use hashbrown::HashSet;
 
@@ -11,7 +11,7 @@ use super::{doomed, recv_refs};
 use crate::dag::{BlockSet, Change, Dag, Force, Status};
 use crate::error::{Error, Unsupported};
 use crate::format::Selection;
-use crate::session::peer::Peer;
+use crate::session::peer::{Peer, REFUSED};
 use crate::session::{Filter, Policy, Report};
 use crate::store::request;
 use crate::wire::{Capability, Message, Op, Refs};
@@ -21,8 +21,7 @@ pub(in crate::session) async fn serve(peer: &mut Peer, policy: Policy) -> Result
     let Refs { refs: advertised, force, mirror, repair, holes, partial } =
         recv_refs(peer, Op::Push).await?;
     let mut dag = peer.begin().await?;
-    let mut local = dag.names().await?;
-    local.retain(|name, _| policy.expose.matches(name));
+    let local = dag.names_in(&policy.expose).await?;
 
     let (may_delete, suspects) = (policy.delete, dag.suspects().await);
     let mut plan = Plan { local, repair, suspects, may_delete, is_push: true, ..Plan::default() };
@@ -35,13 +34,7 @@ pub(in crate::session) async fn serve(peer: &mut Peer, policy: Policy) -> Result
     let forced: HashSet<_> = force.iter().collect();
     for (name, &target) in &advertised {
         if !policy.expose.matches(name) {
-            plan.settled.push(Change {
-                name: name.clone(),
-                old: None,
-                new: Some(target),
-                status: Status::Denied,
-                holes: None,
-            });
+            plan.settled.push(Change::new(name.clone(), None, Some(target), Status::Denied));
         } else if !forced.contains(name) {
             plan.adopt(name, target, Force::No);
         } else {
@@ -61,25 +54,28 @@ pub(in crate::session) async fn serve(peer: &mut Peer, policy: Policy) -> Result
     };
     let (changes, missing) = super::run(peer, &mut dag, plan).await?;
     let report = Report { missing, holes, ..Report::new(Op::Push, advertised, changes) };
-    let (mut deleted, mut kept) = (Vec::new(), Vec::new());
-    for Change { name, old, status, .. } in &report.changes {
-        match status {
-            Status::Deleted => deleted.push(name.clone()),
-            Status::Kept => kept.push(name.clone()),
-            _ => {
-                let detailed = wanted.contains(name);
-                let reason = match status {
-                    Status::Conflict(conflict) if detailed => conflict.reason().map(Into::into),
-                    Status::Holed if peer.can(Capability::StatusDetail) => Some("holes".into()),
-                    _ => None,
-                };
-                let (name, old) = (name.clone(), old.filter(|_| detailed));
-                peer.send(&Message::RefStatus { name, status: status.verdict(), old, reason });
-            }
+    let has_detail = peer.can(Capability::StatusDetail);
+    let (mut deleted, mut kept, mut refused) = (Vec::new(), Vec::new(), BTreeMap::new());
+    for Change { name, old, new, status, reason, .. } in &report.changes {
+        let (name, reason) = (name.clone(), reason.as_ref().filter(|_| has_detail));
+        if *status == Status::Deleted {
+            deleted.push(name);
+        } else if new.is_none() {
+            refused.extend(reason.map(|reason| (name.clone(), reason.to_string())));
+            kept.push(name);
+        } else {
+            let detailed = wanted.contains(&name);
+            let reason = match status {
+                Status::Conflict(conflict) if detailed => conflict.reason().map(Into::into),
+                Status::Holed if has_detail => Some("holes".into()),
+                _ => reason.map(|reason| format!("{REFUSED}{reason}")),
+            };
+            let old = old.filter(|_| detailed);
+            peer.send(&Message::RefStatus { name, status: status.verdict(), old, reason });
         }
     }
     if mirroring {
-        peer.send(&Message::Mirrored { deleted, kept });
+        peer.send(&Message::Mirrored { deleted, kept, refused });
     }
     Ok(report)
 }

@@ -13,7 +13,7 @@ use crate::store::Mark;
 
 /// Judges the haves of every round, with one memory for them all.
 pub(super) struct Acks {
-    scope: Selection,
+    pub(super) scope: Selection,
     /// Whether to keep quiet about what no name reaches, even if every name is in scope.
     discreet: bool,
     acked: NodeSet,

@@ -1,6 +1,6 @@
 //! What a source serves: only that which its advertisement reaches.
 
-use alloc::{collections::BTreeMap, vec::Vec};
+use alloc::{borrow::Cow, collections::BTreeMap, vec::Vec};
 
 use cid::Cid;
 use hashbrown::HashSet;
@@ -10,14 +10,14 @@ use crate::error::Error;
 use crate::format::Name;
 
 pub(super) struct Exposure<'a> {
-    pub(super) advertised: &'a BTreeMap<Name, Cid>,
+    pub(super) advertised: Cow<'a, BTreeMap<Name, Cid>>,
     pub(super) any_ref: bool,
     /// Started when first needed. Wanting advertised roots takes no reads.
     reach: Option<Reach>,
 }
 
 impl<'a> Exposure<'a> {
-    pub(super) fn new(advertised: &'a BTreeMap<Name, Cid>, any_ref: bool) -> Self {
+    pub(super) fn new(advertised: Cow<'a, BTreeMap<Name, Cid>>, any_ref: bool) -> Self {
         Self { advertised, any_ref, reach: None }
     }
 
@@ -70,7 +70,7 @@ impl<'a> Exposure<'a> {
         dag: &mut Dag,
         nodes: &mut Vec<Node>,
     ) -> Result<(), Error> {
-        if !nodes.is_empty() && !dag.holes_of(self.advertised).is_empty() {
+        if !nodes.is_empty() && !dag.holes_of(&self.advertised).is_empty() {
             self.retain_reached(dag, nodes).await?;
             nodes.retain(|&node| self.reach.as_ref().is_some_and(|reach| reach.covers(node)));
         }
@@ -86,7 +86,7 @@ impl<'a> Exposure<'a> {
         if nodes.is_empty() {
             return Ok(());
         }
-        let reach = self.reach.get_or_insert_with(|| Reach::new(dag, &[], self.advertised));
+        let reach = self.reach.get_or_insert_with(|| Reach::new(dag, &[], &self.advertised));
         reach.seek(dag, nodes, &Boundary::default()).await?;
         nodes.retain(|&node| reach.holds(node));
         Ok(())

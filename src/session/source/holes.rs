@@ -21,7 +21,7 @@ impl Source<'_> {
     ) -> Vec<(Node, Option<Holes>)> {
         let mut records: HashMap<Cid, Vec<Holes>> = HashMap::new();
         let wanted: HashSet<_> = names.values().collect();
-        for (name, target) in self.exposure.advertised {
+        for (name, target) in self.exposure.advertised.iter() {
             if names.contains_key(name) || !wanted.contains(target) {
                 records.entry(*target).or_default().push(self.dag.holes_at(name, target));
             }

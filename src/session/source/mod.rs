@@ -6,11 +6,12 @@ mod holes;
 mod partners;
 mod push;
 
-use alloc::{boxed::Box, collections::BTreeMap, vec::Vec};
+use alloc::{borrow::Cow, boxed::Box, collections::BTreeMap, vec::Vec};
 use core::mem;
 
 use bytes::{BufMut, Bytes};
 use cid::Cid;
+use hashbrown::HashSet;
 
 pub(super) use push::{preview_push, push};
 
@@ -28,14 +29,13 @@ use exposure::Exposure;
 const MAX_ROUNDS: u32 = 32;
 
 /// Serves a pull.
-pub(super) async fn serve(peer: &mut Peer, policy: Policy) -> Result<Report, Error> {
+pub(super) async fn serve(peer: &mut Peer, policy: &Policy) -> Result<Report, Error> {
     let mut dag = peer.begin().await?;
-    let mut refs = dag.names().await?;
-    refs.retain(|name, _| policy.expose.matches(name));
+    let refs = dag.names_in(&peer.narrow(&policy.expose)).await?;
     let advertised = advertise(peer, &dag, Refs { refs, ..Refs::default() });
 
-    let exposure = Exposure::new(&advertised, policy.any_ref);
-    let sent = Source::new(peer, &mut dag, Op::Pull, exposure, policy.expose).run().await?;
+    let exposure = Exposure::new(Cow::Borrowed(&advertised), policy.any_ref);
+    let sent = Source::new(peer, &mut dag, Op::Pull, exposure, policy.expose.clone()).run().await?;
     Ok(Report { missing: sent.lost, ..Report::new(Op::Pull, advertised, Vec::new()) })
 }
 
@@ -63,6 +63,11 @@ struct Source<'a> {
     dag: &'a mut Dag,
     op: Op,
     exposure: Exposure<'a>,
+    /// Whether the sink's selection may have kept some exposed names out of the advertisement.
+    is_narrowed: bool,
+    /// The exposed names, once a have may lie under one that was left out. They are not served, but
+    /// they vouch for haves and give bases.
+    wider: Option<Exposure<'a>>,
     acks: Acks,
     /// Those of the advertised names.
     holes: BTreeMap<Name, Holes>,
@@ -83,9 +88,10 @@ impl<'a> Source<'a> {
     ) -> Self {
         let mut acks = Acks::new(scope, op == Op::Pull && !exposure.any_ref);
         acks.forgives = op == Op::Push && peer.can(Capability::Holes);
-        let holes = dag.holes_of(exposure.advertised);
+        let holes = dag.holes_of(&exposure.advertised);
         dag.graph.takes_foreign = holes.values().any(Holes::is_partial);
-        Self { peer, dag, op, exposure, acks, holes, acked: Vec::new(), paths: Vec::new() }
+        let (is_narrowed, (wider, acked, paths)) = (peer.selection.is_some(), Default::default());
+        Self { peer, dag, op, exposure, is_narrowed, wider, acks, holes, acked, paths }
     }
 
     async fn run(mut self) -> Result<Sent, Error> {
@@ -157,8 +163,10 @@ impl<'a> Source<'a> {
                 pack_roots = self.resolve(&mem::take(&mut wanted), &mut resolved).await?;
                 self.acks.tips.extend(&pack_roots);
             }
+            self.widen(&pack_roots, &haves).await?;
+            let exposure = self.wider.as_mut().unwrap_or(&mut self.exposure);
             let (roots, all) =
-                self.acks.judge(self.dag, &mut self.exposure, haves, &mut rules.exclusion).await?;
+                self.acks.judge(self.dag, exposure, haves, &mut rules.exclusion).await?;
             if self.peer.can(Capability::Delta) {
                 self.acked.extend(self.dag.graph.known(&roots));
             }
@@ -173,6 +181,29 @@ impl<'a> Source<'a> {
             };
         }
         Ok(Some(pack_roots))
+    }
+
+    /// Lists the other exposed names, unless each of `haves` that is stored is an advertised target
+    /// or lies a little way back from `roots`.
+    async fn widen(&mut self, roots: &[Node], haves: &[Cid]) -> Result<(), Error> {
+        const NEAR: u64 = 1024;
+        if !self.is_narrowed || self.wider.is_some() {
+            return Ok(());
+        }
+        let (advertised, haves) = (&*self.exposure.advertised, self.dag.graph.known(haves));
+        let (mut open, _) = self.dag.has(&haves).await?;
+        self.exposure.drop_targets(self.dag, &mut open);
+        let mut open = HashSet::<_>::from_iter(open);
+        self.dag.line(roots, NEAR, |node| !open.remove(&node) && !open.is_empty()).await?;
+        if !open.is_empty() {
+            let mut names = self.dag.more_names(&self.acks.scope, advertised).await?;
+            // The pack is cut only at the missing refs of advertised names.
+            names.retain(|name, target| {
+                advertised.contains_key(name) || !self.dag.holes_at(name, target).is_partial()
+            });
+            self.wider = Some(Exposure::new(Cow::Owned(names), self.exposure.any_ref));
+        }
+        Ok(())
     }
 
     /// Checks that every wanted root is served, and follows the paths.
@@ -215,7 +246,8 @@ impl<'a> Source<'a> {
         let mut bases = None;
         // A base could be a hole at the sink, or lie behind one here.
         if self.peer.can(Capability::Delta) && (!self.acks.has_holes || self.sets().is_empty()) {
-            let (mut acked, advertised) = (mem::take(&mut self.acked), self.exposure.advertised);
+            let mut acked = mem::take(&mut self.acked);
+            let advertised = &self.wider.as_ref().unwrap_or(&self.exposure).advertised;
             for have in acked.iter_mut().filter(|have| self.acks.treeless.contains(**have)) {
                 *have = self.dag.graph.block_of(*have);
             }

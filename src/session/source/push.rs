@@ -1,15 +1,15 @@
 //! The source as a client.
 
-use alloc::{collections::BTreeMap, vec::Vec};
+use alloc::{borrow::Cow, collections::BTreeMap, vec::Vec};
 
 use cid::Cid;
 
 use super::{Exposure, Source, advertise};
 use crate::dag::{self, Change, Conflict, Dag, Status, Update};
-use crate::error::{Error, Violation};
+use crate::error::{Error, PeerText, Violation};
 use crate::format::{Name, Selection};
 use crate::machine::Stage;
-use crate::session::peer::{Peer, out_of_turn};
+use crate::session::peer::{Peer, REFUSED, out_of_turn};
 use crate::session::{Mirror, Push, Report, sink};
 use crate::wire::{Capability, Message, Op, Refs, Verdict};
 
@@ -45,14 +45,14 @@ pub(in crate::session) async fn push(peer: &mut Peer, options: Push) -> Result<R
     let advertised = advertise(peer, &dag, refs);
     peer.connected().await?;
 
-    let exposure = Exposure::new(&advertised, false);
+    let exposure = Exposure::new(Cow::Borrowed(&advertised), false);
     let sent = Source::new(peer, &mut dag, Op::Push, exposure, Selection::all()).run().await?;
 
     peer.port.enter(Stage::Binding);
     let mut changes = recv_statuses(peer, &advertised, &sent.wanted).await?;
     if !mirror.is_empty() {
-        let (deleted, kept) = match peer.recv().await? {
-            Message::Mirrored { deleted, kept } => (deleted, kept),
+        let (deleted, kept, mut refused) = match peer.recv().await? {
+            Message::Mirrored { deleted, kept, refused } => (deleted, kept, refused),
             other => return Err(out_of_turn("mirrored", &other)),
         };
         if !deleted
@@ -65,9 +65,14 @@ pub(in crate::session) async fn push(peer: &mut Peer, options: Push) -> Result<R
             )
             .into());
         }
-        changes
-            .extend(deleted.into_iter().map(|name| Change::deletion(name, None, Status::Deleted)));
-        changes.extend(kept.into_iter().map(|name| Change::deletion(name, None, Status::Kept)));
+        let deletion = |name, status| Change::new(name, None, None, status);
+        changes.extend(deleted.into_iter().map(|name| deletion(name, Status::Deleted)));
+        changes.extend(kept.into_iter().map(|name| match refused.remove(&name) {
+            Some(why) => {
+                Change { reason: Some(PeerText::new(&why)), ..deletion(name, Status::Denied) }
+            }
+            None => deletion(name, Status::Kept),
+        }));
     }
     // The names have moved, so a failure here may cost only the precision of the report.
     _ = refine(&mut dag, &mut changes, &options.force).await;
@@ -75,8 +80,7 @@ pub(in crate::session) async fn push(peer: &mut Peer, options: Push) -> Result<R
 }
 
 async fn selected(dag: &mut Dag, options: &Push) -> Result<BTreeMap<Name, Cid>, Error> {
-    let mut names = dag.names().await?;
-    names.retain(|name, _| options.select.matches(name));
+    let names = dag.names_in(&options.select).await?;
     options.mirror.check(&options.select, &names)?;
     Ok(names)
 }
@@ -111,7 +115,9 @@ async fn recv_statuses(
             Verdict::Incomplete => Status::Incomplete,
         };
         let old = if status == Status::Unchanged { Some(new) } else { old };
-        changes.push(Change { name, old, new: Some(new), status, holes: None });
+        let refusal = reason.filter(|_| status == Status::Denied);
+        let reason = refusal.and_then(|text| text.strip_prefix(REFUSED).map(PeerText::new));
+        changes.push(Change { reason, ..Change::new(name, old, Some(new), status) });
     }
     Ok(changes)
 }
@@ -151,6 +157,7 @@ pub(in crate::session) async fn preview_push(
     peer: &mut Peer,
     options: Push,
 ) -> Result<Report, Error> {
+    peer.selection = Some(options.select.clone());
     peer.connect(Op::Pull).await?;
     peer.connected().await?;
     let mut dag = peer.begin().await?;

@@ -145,7 +145,7 @@ impl<'a> Forger<'a> {
     }
 
     fn forge(&mut self) -> Unit {
-        let mut unit = Unit::Message(match self.rng.u8(..11) {
+        let mut unit = Unit::Message(match self.rng.u8(..12) {
             10 => Message::Again { sections: self.rng.u64(..4) },
             0 => Message::Refs(Refs::default()),
             1 => Message::Want(Want::default()),
@@ -159,8 +159,13 @@ impl<'a> Forger<'a> {
                 old: None,
                 reason: None,
             },
-            7 => Message::Mirrored { deleted: vec![self.name()], kept: Vec::new() },
+            7 => Message::Mirrored {
+                deleted: vec![self.name()],
+                kept: Vec::new(),
+                refused: [].into(),
+            },
             8 => return Unit::Pack(Pack::default()),
+            9 => return Unit::Message(Message::Wait),
             _ => return Unit::Message(Message::Done),
         });
         self.tweak(&mut unit);
