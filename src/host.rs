@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-#[cfg(any(feature = "disk", feature = "s3"))]
+#[cfg(any(feature = "disk", feature = "http", feature = "s3"))]
 pub(crate) fn unix_time() -> u64 {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
 }

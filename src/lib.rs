@@ -48,6 +48,7 @@
 //! | `tracing` | spans and events from both drivers |
 //! | `testing` | a check that your store keeps the contract |
 //! | `disk`, `s3` | durable stores, on a filesystem and in a bucket |
+//! | `http` | reading such a store from a static web server |
 //! | `files` | snapshots of directories |
 //! | `conformance` | the session vectors, and a judge of other implementations |
 //! | `cli` | the `dagsync` command |
@@ -87,9 +88,9 @@ pub mod wire;
 pub mod conformance;
 #[cfg(feature = "std")]
 mod drive;
-#[cfg(any(feature = "disk", feature = "s3"))]
+#[cfg(any(feature = "disk", feature = "http", feature = "s3"))]
 // Each backend uses a part of it.
-#[cfg_attr(not(all(feature = "disk", feature = "s3")), allow(dead_code))]
+#[cfg_attr(not(all(feature = "disk", feature = "http", feature = "s3")), allow(dead_code))]
 pub mod durable;
 #[cfg(feature = "files")]
 pub mod files;
@@ -111,6 +112,9 @@ pub use drive::future;
 #[cfg(feature = "disk")]
 #[doc(inline)]
 pub use durable::disk;
+#[cfg(feature = "http")]
+#[doc(inline)]
+pub use durable::http;
 #[cfg(feature = "s3")]
 #[doc(inline)]
 pub use durable::s3;

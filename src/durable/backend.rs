@@ -4,21 +4,23 @@ use std::any::Any;
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::mpsc::Receiver;
 
 use bytes::Bytes;
 
 use super::fault::{Fault, Result};
 use crate::error::Malformed;
 
-/// A directory or a bucket. It shows as the store's address.
+/// A directory, a bucket or a web server. It shows as the store's address.
 ///
 /// The methods with defaults are for a place that has locks.
 pub(super) trait Backend: fmt::Display + Send + Sync {
-    /// Whether a read costs microseconds, rather than a round trip.
-    fn is_local(&self) -> bool;
+    fn reach(&self) -> Reach;
 
     /// The address of a file, given its path in the store.
-    fn describe(&self, path: &str) -> String;
+    fn describe(&self, path: &str) -> String {
+        format!("{self}/{path}")
+    }
 
     /// Fails if writing is bound to, so that a sink learns it before the transfer.
     fn check_writable(&self) -> Result<()>;
@@ -92,7 +94,27 @@ pub(super) trait Backend: fmt::Display + Send + Sync {
     }
 }
 
+/// How far away the files are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reach {
+    /// A read costs microseconds.
+    Local,
+    /// A read costs a round trip.
+    Remote,
+    /// Besides, a stranger may have forged them, and a cache may give an old head.
+    Public,
+}
+
 impl dyn Backend {
+    pub(super) fn is_local(&self) -> bool {
+        self.reach() == Reach::Local
+    }
+
+    /// Fails if `file`, which the newest head names, may be absent without being lost.
+    pub(super) fn confirm_loss(&self, file: &str) -> Result<()> {
+        if self.reach() == Reach::Public { Err(Fault::Unpublished(file.into())) } else { Ok(()) }
+    }
+
     pub(super) fn damaged(&self, file: File, how: &'static str) -> Fault {
         Fault::Damaged(self.describe(&file.path()), Malformed(how))
     }
@@ -160,6 +182,12 @@ impl<T: Send + 'static> Pending<T> {
 
     pub(super) fn wait(self) -> Result<T> {
         (self.0)()
+    }
+}
+
+impl<T: Send + 'static> From<Receiver<Result<T>>> for Pending<T> {
+    fn from(answer: Receiver<Result<T>>) -> Self {
+        Self::new(move || answer.recv().unwrap_or(Err(Fault::Thread)))
     }
 }
 

@@ -13,9 +13,24 @@ use super::index;
 use super::revive::revive;
 use crate::format::{Block, HashFn, Holes, Multihash, Name, Selection};
 use crate::host::lock;
-use crate::store::{self, Lease, Mark, Rebind, Store, StoreResult, Swap, Swapped};
+use crate::store::{self, Bell, Lease, Mark, Rebind, Store, StoreResult, Swap, Swapped};
 
 impl Handle {
+    fn select(&self, selection: &Selection) -> Result<Vec<(Name, Cid)>, Fault> {
+        // Outside a session, a directory is read afresh anyway, and a lookout keeps up with a bucket.
+        let is_idle = self.sessions.oldest().is_none();
+        let is_fresh = match is_idle {
+            true => self.shared.backend.is_local() || *lock(&self.shared.is_watched),
+            false => self.sessions.take_fresh(),
+        };
+        if !is_fresh {
+            self.refresh()?;
+        }
+        let names = self.read(|views| views[0].names_in(selection));
+        self.shared.rest();
+        names
+    }
+
     fn swap(&self, swaps: &[Move<'_>]) -> StoreResult<Vec<Swapped>> {
         self.shared.backend.check_writable()?;
         let target = |&(swap, _, holes): &Move<'_>| Some((swap.new?, holes.clone()));
@@ -77,15 +92,20 @@ impl Store for Handle {
     }
 
     fn names(&self) -> StoreResult<Vec<(Name, Cid)>> {
-        if !self.sessions.take_fresh() {
-            self.refresh()?;
-        }
-        Ok(self.read(|views| views[0].names())?)
+        Ok(self.select(&Selection::all())?)
+    }
+
+    fn names_in(&self, selection: &Selection) -> StoreResult<Option<Vec<(Name, Cid)>>> {
+        Ok(Some(self.select(selection)?))
     }
 
     fn read_name(&self, name: &Name) -> StoreResult<Option<Cid>> {
         self.refresh()?;
         Ok(self.read(|views| views[0].target(name))?)
+    }
+
+    fn bell(&self) -> StoreResult<Option<Bell>> {
+        Ok(self.shared.bell()?)
     }
 
     fn bind(&self, swaps: &[Swap]) -> StoreResult<Vec<Swapped>> {

@@ -77,6 +77,17 @@ pub enum Fault {
     /// The text is not of the form `s3://BUCKET/PREFIX`.
     #[error("this is not an s3://BUCKET/PREFIX address: {0}")]
     Address(&'static str),
+    /// The text is not of the form `http[s]://HOST[:PORT]/PATH`.
+    #[error("this is not an http[s]://HOST[:PORT]/PATH address: {0}")]
+    Url(&'static str),
+    /// A web server does not answer with the bytes of a store's file.
+    #[error("{0} is not served as a file of a store: {1}")]
+    NotStatic(String, &'static str),
+    /// A web server lacks a file that its head names, or has only a part of it.
+    #[error(
+        "{0} is missing or cut short: an upload may be under way, or a cache may hold an old `head`"
+    )]
+    Unpublished(String),
     /// An `AWS_*` setting cannot be used.
     #[error("the AWS_* settings are unusable: {0}")]
     Settings(PeerText),

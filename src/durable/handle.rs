@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 
-use super::catalog::View;
+use super::catalog::{Catalog, View};
 use super::fault::{Fault, Result};
 use super::index::{self, Entry, Index, Location};
 use super::segment::{Reader, block_of};
@@ -35,13 +35,14 @@ impl Handle {
 
     /// Runs `read` on the views of the sessions, and again if a commit has replaced a file of theirs.
     pub(super) fn read<T>(&self, mut read: impl FnMut(&[Arc<View>]) -> Result<T>) -> Result<T> {
-        loop {
+        for _ in 0..Catalog::MAX_REREADS {
             let views = self.sessions.views(&self.shared.catalog)?;
             match read(&views) {
                 Err(fault) => self.sessions.advance(self.shared.catalog.past(&views[0], fault)?),
                 done => return done,
             }
         }
+        Err(self.shared.catalog.contended())
     }
 
     pub(super) fn start_session(&self, hash: HashFn) -> Result<Lease> {
@@ -113,7 +114,7 @@ impl Handle {
         /// Keys past the budget are asked for again, so they are located only a few at a time.
         const FIRST: usize = 64;
         let mut located = 0;
-        loop {
+        for _ in 0..Catalog::MAX_REREADS {
             let epoch = self
                 .sessions
                 .epoch()
@@ -138,11 +139,19 @@ impl Handle {
                 return Err(Fault::Collected(self.shared.backend.to_string()));
             }
             let blocks = self.reader.read(&locations, block_of)?;
-            // What a collection has moved is not lost.
-            if blocks.iter().flatten().count() == count || self.refresh()?.head.epoch == epoch {
+            let mut read = locations.iter().zip(&blocks);
+            let Some(lost) = read.find_map(|(at, block)| at.filter(|_| block.is_none())) else {
                 return Ok(blocks);
+            };
+            // What a collection has moved is not lost.
+            if self.refresh()?.head.epoch == epoch {
+                let backend = &self.shared.backend;
+                return backend
+                    .confirm_loss(&backend.describe(&lost.segment().path()))
+                    .map(|()| blocks);
             }
         }
+        Err(self.shared.catalog.contended())
     }
 
     /// The blocks in `indexes` whose entries `accept` takes.

@@ -1,4 +1,4 @@
-//! The durable store: one format and one policy, in a directory or in a bucket.
+//! The durable store: one format and one policy, in a directory, in a bucket or on the web.
 //!
 //! Blocks lie in segments, and are found through sorted indexes. Names, and the list of live files,
 //! are in a catalog whose head is the only file that changes. Any number of processes may use one
@@ -9,6 +9,7 @@ mod fault;
 
 mod backend;
 mod cache;
+mod pool;
 
 mod encoding;
 mod stage;
@@ -26,6 +27,8 @@ mod sessions;
 
 mod shared;
 
+mod lookout;
+
 mod rewrite;
 mod writer;
 
@@ -40,6 +43,8 @@ mod store;
 
 #[cfg(feature = "disk")]
 pub mod disk;
+#[cfg(feature = "http")]
+pub mod http;
 #[cfg(feature = "s3")]
 pub mod s3;
 

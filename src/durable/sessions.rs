@@ -25,7 +25,7 @@ pub(super) struct Session {
     /// The epoch in which it began.
     pub(super) epoch: u64,
     /// Keeps the files that later epochs condemn.
-    pin: Option<Guard>,
+    pin: Option<Arc<Guard>>,
     /// The last view of each earlier epoch, so that no block vanishes under it. Empty with no pin.
     past: Mutex<Vec<Arc<View>>>,
     /// The findings of damage that it knows of. After another, it may have trusted the marks that
@@ -49,15 +49,7 @@ impl Session {
 
 impl Sessions {
     pub(super) fn begin(&self, catalog: &Catalog) -> Result<Arc<Session>> {
-        let mut view = catalog.refresh()?;
-        // A pin counts only if it was taken before the next collection.
-        let pin = loop {
-            let (epoch, pin) = (view.head.epoch, catalog.backend.pin(view.head.epoch)?);
-            view = if pin.is_some() { catalog.refresh()? } else { view };
-            if view.head.epoch == epoch {
-                break pin;
-            }
-        };
+        let (view, pin) = catalog.pinned()?;
         let (epoch, findings) = (view.head.epoch, view.head.findings.into());
         let (past, informed, checked) = Default::default();
         let session = Arc::new(Session { epoch, pin, past, findings, informed, checked });

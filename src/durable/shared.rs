@@ -23,6 +23,8 @@ pub(super) struct Shared {
     pub(super) hash: HashFn,
     /// The sessions that are running.
     pub(super) running: AtomicUsize,
+    /// Whether a thread looks out for moves. It counts as a session.
+    pub(super) is_watched: Mutex<bool>,
     caches: Arc<Caches>,
     /// Until when the last look at very many segments stands.
     checked_until: Mutex<Option<Instant>>,
@@ -47,8 +49,8 @@ impl Shared {
         };
         let (backend, caches, hash) =
             (catalog.backend.clone(), Arc::new(Caches::new()), view?.hash);
-        let (running, checked_until) = Default::default();
-        let shared = Self { backend, catalog, hash, running, caches, checked_until };
+        let (running, is_watched, checked_until) = Default::default();
+        let shared = Self { backend, catalog, hash, running, is_watched, caches, checked_until };
         shared.rest();
         Ok(Arc::new(shared))
     }

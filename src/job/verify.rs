@@ -133,7 +133,7 @@ impl Reachable {
     }
 
     /// For each of `digests`, whether the block is in some closure.
-    #[cfg(any(feature = "disk", feature = "s3"))]
+    #[cfg(any(feature = "disk", feature = "http", feature = "s3"))]
     pub(crate) fn has_digests<'a>(
         &self,
         digests: impl Iterator<Item = &'a [u8]> + Clone,

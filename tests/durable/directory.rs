@@ -220,3 +220,20 @@ fn on_a_full_disk_gc_deletes_what_is_wholly_dead_and_then_copies_as_room_allows(
         names(&store).len() == 7 && verify(&store).is_ok() && store.suspects().unwrap().is_empty()
     );
 }
+
+#[test]
+fn a_copy_made_with_hard_links_is_a_store_of_its_own() {
+    for fixture in ["format-2", "directory-1"] {
+        let (site, copy) = (Folder::fixture(fixture), Folder::default());
+        for path in site.paths() {
+            fs::create_dir_all(copy.path().join(&path).parent().unwrap()).unwrap();
+            fs::hard_link(site.path().join(&path), copy.path().join(&path)).unwrap();
+        }
+        let before = site.contents();
+        create(&copy.store(), "new");
+        remove(&copy.store(), "main");
+        copy.store().gc(&Gc::now()).unwrap();
+        assert!(site.contents() == before && verify(&site.store()).is_ok(), "{fixture}");
+        assert!(verify(&copy.store()).is_ok());
+    }
+}

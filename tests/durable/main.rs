@@ -26,4 +26,6 @@ mod formats;
 mod gc;
 mod holes;
 mod site;
+mod watch;
+mod web;
 mod workloads;

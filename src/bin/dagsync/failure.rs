@@ -115,6 +115,10 @@ impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
         let failure = Self { message: error.to_string(), code: Code::Internal.as_str() };
         match error.downcast_ref() {
+            Some(Fault::NoStore(place)) if place.starts_with("http") => failure.not_found().hint(
+                "give the address of the directory that holds `head`, which a store of format 1 gets at its next write",
+            ),
+            Some(Fault::Damaged(file, _)) if file.starts_with("http") => failure,
             _ if crate::stores::is_absent(&error) => {
                 failure.not_found().hint("check the path, or create one with `dagsync init`")
             }

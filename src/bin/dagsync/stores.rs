@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 
 use dagsync::disk::DiskStore;
 use dagsync::durable::{Durable, Fault, Recovered};
+use dagsync::http::HttpStore;
 #[cfg(feature = "s3")]
 use dagsync::s3::{Bucket, S3Store};
 use dagsync::store::Lease;
@@ -22,6 +23,8 @@ pub(crate) enum Location {
     /// `s3://BUCKET/PREFIX`.
     #[cfg(feature = "s3")]
     S3(String),
+    /// `http[s]://HOST/PATH`, which can only be read.
+    Web(String),
 }
 
 impl Location {
@@ -37,6 +40,9 @@ impl Location {
             Some(("s3", _)) => {
                 Err("this build has no S3 support; install dagsync with `--features cli,s3`".into())
             }
+            Some(("http" | "https", _)) => {
+                Ok(Self::Web(text.into_string().map_err(|_| "a web address must be UTF-8")?))
+            }
             Some((scheme, _)) if !scheme.contains('/') => {
                 Err(format!("{scheme:?} is not a known kind of store"))
             }
@@ -47,6 +53,7 @@ impl Location {
     pub(crate) fn open(&self) -> StoreResult<Box<dyn Durable>> {
         match self {
             Self::Disk(path) => Ok(Box::new(DiskStore::open(path)?)),
+            Self::Web(url) => Ok(Box::new(HttpStore::open(url)?)),
             #[cfg(feature = "s3")]
             Self::S3(url) => Ok(Box::new(S3Store::open(Bucket::from_env(url)?)?)),
         }
@@ -64,6 +71,7 @@ impl Location {
     pub(crate) fn open_or_create(&self, hash: HashFn) -> StoreResult<Box<dyn Durable>> {
         match self {
             Self::Disk(path) => Ok(Box::new(DiskStore::open_or_create(path, hash)?)),
+            Self::Web(url) => Err(Fault::ReadOnly(url.clone()).into()),
             #[cfg(feature = "s3")]
             Self::S3(url) => Ok(Box::new(S3Store::open_or_create(Bucket::from_env(url)?, hash)?)),
         }
@@ -73,6 +81,7 @@ impl Location {
     pub(crate) fn recover(&self) -> Result<Recovered, Fault> {
         match self {
             Self::Disk(path) => DiskStore::recover(path, &Formats::default()),
+            Self::Web(url) => Err(Fault::ReadOnly(url.clone())),
             #[cfg(feature = "s3")]
             Self::S3(url) => S3Store::recover(Bucket::from_env(url)?, &Formats::default()),
         }
@@ -80,6 +89,9 @@ impl Location {
 
     /// The store, for a command that creates it if need be: with `hash`, or that of its data.
     pub(crate) fn open_or_defer(&self, hash: Option<HashFn>) -> StoreResult<Deferred> {
+        if let Self::Web(url) = self {
+            return Err(Fault::ReadOnly(url.clone()).into());
+        }
         let store =
             self.find()?.map_or_else(OnceLock::new, |store| OnceLock::from((store, Lease::none())));
         Ok(Deferred { location: self.clone(), store, stand_in: MemoryStore::with_hash(hash) })
@@ -95,6 +107,7 @@ impl fmt::Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Disk(path) => path.display().fmt(f),
+            Self::Web(url) => url.fmt(f),
             #[cfg(feature = "s3")]
             Self::S3(url) => url.fmt(f),
         }

@@ -107,6 +107,13 @@ impl Head {
         (self.level > 0).then_some(self.level as i32)
     }
 
+    /// Whether a reader may keep all its indexes and tables in memory, whoever wrote it.
+    pub(super) fn is_modest(&self) -> bool {
+        let entries = self.indexes.iter().fold(0, |sum, it| it.entries.saturating_add(sum));
+        let records = self.tables.iter().fold(0, |sum, it| it.len.saturating_add(sum));
+        self.indexes.len() + self.tables.len() <= 256 && entries <= 1 << 24 && records <= 1 << 29
+    }
+
     /// The files that it names. Segments are named by records.
     pub(crate) fn files(&self) -> HashSet<File> {
         let orphans = self.unbound.iter().flat_map(|unbound| &unbound.orphans);

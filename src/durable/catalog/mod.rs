@@ -6,7 +6,7 @@ pub(super) mod records;
 mod table;
 mod view;
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -15,32 +15,44 @@ pub(super) use edit::Edit;
 pub(super) use head::Head;
 pub(super) use view::{DISCARD, View};
 
-use super::backend::{Backend, FileId, HeadCopy, Version};
+use super::backend::{Backend, FileId, Guard, HeadCopy, Reach, Version};
 use super::encoding::{Field, VERSION, unseal};
 use super::fault::{Fault, Result};
 use super::stage::Fate;
 use crate::error::{Malformed, PeerText};
 use crate::format::{Formats, HashFn};
 use crate::host::lock;
+use crate::store::Bell;
 use view::Origin;
 
 /// A backend, and how a store comes to be in it: afresh, or from format 1.
+///
+/// The defaults are for a place where neither happens.
 pub(super) trait Place: Backend {
     /// Makes it ready for a first head. `false` if a store of format 1 has just appeared.
-    fn prepare(&self) -> Result<bool>;
+    fn prepare(&self) -> Result<bool> {
+        self.check_writable().map(|()| true)
+    }
 
     /// Bytes that change whenever the catalog of format 1 does, if there is one.
-    fn format1_token(&self) -> Result<Option<Bytes>>;
+    fn format1_token(&self) -> Result<Option<Bytes>> {
+        Ok(None)
+    }
 
-    /// That catalog as a head, unless an upgrade has left only a stub.
-    fn read_format1(&self, token: &Bytes) -> Result<Option<Head>>;
+    /// That catalog as a head, unless it is only a stub.
+    fn read_format1(&self, _token: &Bytes) -> Result<Option<Head>> {
+        Ok(None)
+    }
 
     /// Shuts older programs out of that catalog for good, and has `install` write the first head.
-    fn upgrade(&self, install: &mut dyn FnMut(Head) -> Result<()>) -> Result<()>;
+    fn upgrade(&self, _install: &mut dyn FnMut(Head) -> Result<()>) -> Result<()> {
+        Ok(())
+    }
 
-    /// Leaves nothing of that catalog that could pass for the current one, as after an upgrade that
-    /// was cut short, or before a recovery.
-    fn close_format1(&self) -> Result<()>;
+    /// Leaves only a stub of that catalog, which cannot pass for the current one.
+    fn close_format1(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub(super) struct Catalog {
@@ -49,14 +61,28 @@ pub(super) struct Catalog {
     pub(super) formats: Formats,
     /// During a recovery, what is taken for a head that cannot be read.
     pub(super) stand_in: Option<Head>,
-    latest: Mutex<Option<Arc<View>>>,
-    /// When that was last known to be the newest.
-    seen: Mutex<Option<Instant>>,
+    /// It rings when the log of names is seen to have changed.
+    pub(super) bell: Bell,
+    known: Mutex<Known>,
     /// Threads of one process take turns, so that only processes race.
     turn: Mutex<()>,
 }
 
+/// What this process has seen of the catalog.
+#[derive(Default)]
+struct Known {
+    latest: Option<Arc<View>>,
+    /// When that was last known to be the newest.
+    seen: Option<Instant>,
+    /// The length of its log, with its findings, since a recovery starts the log again.
+    moves: (u64, u64),
+    /// The pin that sessions share, with its epoch.
+    pin: Option<(u64, Weak<Guard>)>,
+}
+
 impl Catalog {
+    /// How often a read starts again because commits have replaced its files.
+    pub(super) const MAX_REREADS: u32 = 100;
     /// Each loss is another writer's success.
     const MAX_LOSSES: u32 = 500;
     const MAX_PUTS: u32 = 4;
@@ -64,8 +90,8 @@ impl Catalog {
     const RECENT: Duration = Duration::from_secs(1);
 
     pub(super) fn new(place: Arc<dyn Place>, formats: Formats) -> Self {
-        let (latest, seen, turn) = Default::default();
-        Self { backend: place.clone(), place, formats, stand_in: None, latest, seen, turn }
+        let (bell, known, turn) = Default::default();
+        Self { backend: place.clone(), place, formats, stand_in: None, bell, known, turn }
     }
 
     /// Writes a first head, unless another process is quicker.
@@ -74,6 +100,7 @@ impl Catalog {
             let turn = self.backend.take_turn()?;
             if turn.is_none() || matches!(self.refresh(), Err(Fault::NoStore(_))) {
                 self.install(Head::new(hash))?;
+                self.place.close_format1()?;
             }
         }
         self.latest()
@@ -81,17 +108,17 @@ impl Catalog {
 
     /// The newest view that this process has seen.
     pub(super) fn latest(&self) -> Result<Arc<View>> {
-        let latest = lock(&self.latest).clone();
+        let latest = lock(&self.known).latest.clone();
         latest.map_or_else(|| self.refresh(), Ok)
     }
 
     /// Lets go of the files that it has open.
     pub(super) fn forget(&self) {
-        *lock(&self.latest) = None;
+        lock(&self.known).latest = None;
     }
 
     pub(super) fn refresh(&self) -> Result<Arc<View>> {
-        let known = lock(&self.latest).clone();
+        let known = lock(&self.known).latest.clone();
         let mut view = self.fetch(known.as_ref())?;
         // A commit may delete a file between our reading of its name and opening it.
         while !view.is_open() {
@@ -104,32 +131,63 @@ impl Catalog {
         Ok(view)
     }
 
+    /// A fresh view, and what keeps its files from collections if this place can.
+    pub(super) fn pinned(&self) -> Result<(Arc<View>, Option<Arc<Guard>>)> {
+        let mut view = self.refresh()?;
+        loop {
+            let (epoch, held) = (view.head.epoch, lock(&self.known).pin.clone());
+            if let Some(pin) = held.filter(|it| it.0 == epoch).and_then(|it| it.1.upgrade()) {
+                return Ok((view, Some(pin)));
+            }
+            let Some(pin) = self.backend.pin(epoch)?.map(Arc::new) else { return Ok((view, None)) };
+            // A pin counts only if it was taken before the next collection.
+            view = self.refresh()?;
+            if view.head.epoch == epoch {
+                lock(&self.known).pin = Some((epoch, Arc::downgrade(&pin)));
+                return Ok((view, Some(pin)));
+            }
+        }
+    }
+
     /// Runs `read` on a fresh view, and again whenever a commit has replaced a file under it.
     pub(super) fn read<T>(&self, read: impl Fn(&View) -> Result<T>) -> Result<T> {
         let mut view = self.refresh()?;
-        loop {
+        for _ in 0..Self::MAX_REREADS {
             match read(&view) {
                 Err(fault) => view = self.past(&view, fault)?,
                 done => return done,
             }
         }
+        Err(self.contended())
+    }
+
+    pub(super) fn contended(&self) -> Fault {
+        Fault::Contended(self.backend.to_string())
     }
 
     /// The view in which to try again, if `fault` only means that `view` is out of date.
     pub(super) fn past(&self, view: &View, fault: Fault) -> Result<Arc<View>> {
-        let Fault::Missing(_) = fault else { return Err(fault) };
-        Some(self.refresh()?).filter(|fresh| fresh.head.files() != view.head.files()).ok_or(fault)
+        let Fault::Missing(file) = &fault else { return Err(fault) };
+        match self.refresh()? {
+            fresh if fresh.head.files() != view.head.files() => Ok(fresh),
+            _ => self.backend.confirm_loss(file).and(Err(fault)),
+        }
     }
 
     /// Keeps `view`, which was asked for when `known` was the latest, unless it has been overtaken.
     fn remember(&self, known: Option<&Arc<View>>, view: &Arc<View>) {
-        let mut latest = lock(&self.latest);
+        let mut state = lock(&self.known);
         let stays = |latest: &Arc<View>| {
             !known.is_some_and(|known| Arc::ptr_eq(known, latest))
                 && latest.head.clock > view.head.clock
         };
-        if !latest.as_ref().is_some_and(stays) {
-            (*latest, *lock(&self.seen)) = (Some(view.clone()), Some(Instant::now()));
+        if !state.latest.as_ref().is_some_and(stays) {
+            (state.latest, state.seen) = (Some(view.clone()), Some(Instant::now()));
+            let moves = (view.head.log_len, view.head.findings);
+            if std::mem::replace(&mut state.moves, moves) != moves {
+                drop(state);
+                self.bell.ring();
+            }
         }
     }
 
@@ -179,7 +237,14 @@ impl Catalog {
             |how| Fault::Damaged(self.backend.describe(HeadCopy::Main.path()), Malformed(how));
         match unseal(&mut bytes).ok_or_else(|| damaged("it fails its checksum"))? {
             (VERSION, mut body) => {
-                Head::take(&mut body).ok_or_else(|| damaged("it does not parse"))
+                let head = Head::take(&mut body).ok_or_else(|| damaged("it does not parse"))?;
+                let is_fit = self.backend.reach() != Reach::Public || head.is_modest();
+                let unfit = "it lists more indexes or tables than are read from a web server";
+                if is_fit {
+                    Ok(head)
+                } else {
+                    Err(Fault::NotStatic(self.backend.describe("head"), unfit))
+                }
             }
             (version, _) => Err(Fault::NewerFormat(self.backend.to_string(), version.into())),
         }
@@ -229,7 +294,7 @@ impl Catalog {
         let (_alone, turn) = (lock(&self.turn), self.backend.take_turn()?);
         // With no lock, a recent view saves a request, and the swap shows whether it still holds.
         let mut is_fresh =
-            turn.is_some() || lock(&self.seen).is_none_or(|at| at.elapsed() > Self::RECENT);
+            turn.is_some() || lock(&self.known).seen.is_none_or(|at| at.elapsed() > Self::RECENT);
         let mut base = if is_fresh { self.refresh()? } else { self.latest()? };
         for losses in 0..Self::MAX_LOSSES {
             let mut next = Edit::new(&base);
@@ -262,7 +327,7 @@ impl Catalog {
             };
             is_fresh = true;
         }
-        Err(Fault::Contended(self.backend.to_string()))
+        Err(self.contended())
     }
 
     /// Replaces the head of `base`. Returns the new view, or that of the writer who was quicker.
@@ -309,9 +374,8 @@ impl Catalog {
         bytes: &Bytes,
     ) -> Result<Result<Option<Version>, Arc<View>>> {
         let over = if let Origin::Head(version) = &base.origin { version.as_ref() } else { None };
-        let contended = || Fault::Contended(self.backend.to_string());
         let unconfirmed = |cause| Fault::Unconfirmed(Box::new(cause));
-        let mut failure = contended();
+        let mut failure = self.contended();
         for _ in 0..Self::MAX_PUTS {
             match self.backend.swap_head(over, bytes.clone()) {
                 Ok(Some(version)) => return Ok(Ok(Some(version))),
@@ -327,7 +391,7 @@ impl Catalog {
             // While nobody has won, a put may still be on its way. The same bytes do no harm.
             let Some(since) = current.head.clock.checked_sub(head.clock) else { continue };
             return match (current.head.commits.iter().nth_back(since as usize), &current.origin) {
-                (None, _) => Err(unconfirmed(contended())),
+                (None, _) => Err(unconfirmed(self.contended())),
                 (winner, _) if winner != head.commits.last() => Ok(Err(current)),
                 (_, Origin::Head(version)) if since == 0 => Ok(Ok(version.clone())),
                 // A later head is the latest, so nothing builds on this one.

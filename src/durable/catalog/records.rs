@@ -77,7 +77,24 @@ pub(crate) fn file_key(kind: &[u8], file: File) -> Vec<u8> {
 
 impl View {
     pub(crate) fn names(&self) -> Result<Vec<(Name, Cid)>> {
-        self.all(NAME, |name, target| Some((parse_name(name)?, Field::take(target)?)))
+        self.names_in(&Selection::all())
+    }
+
+    /// The names that `selection` matches. It reads only their pages.
+    pub(crate) fn names_in(&self, selection: &Selection) -> Result<Vec<(Name, Cid)>> {
+        let mut names = Vec::new();
+        for name in selection.names() {
+            names.extend(self.target(name)?.map(|target| (name.clone(), target)));
+        }
+        for prefix in selection.prefixes() {
+            let key = [NAME, prefix.as_bytes()].concat();
+            for (key, value) in self.merged(0, &key, &key)? {
+                let Some(mut target) = value else { continue };
+                let entry = parse_name(&key[NAME.len()..]).zip(Field::take(&mut target));
+                names.push(entry.ok_or_else(|| self.bad_record())?);
+            }
+        }
+        Ok(names)
     }
 
     pub(crate) fn target(&self, name: &Name) -> Result<Option<Cid>> {

@@ -11,6 +11,9 @@ use crate::durable::backend::{Backend, File, FileId, Kind, Source};
 use crate::durable::encoding::{Field, check_page, fields, page_checksum, put_bytes, take_bytes};
 use crate::durable::fault::Result;
 
+/// No page of records is shorter, but for the last.
+const PAGE: usize = 16 << 10;
+
 /// A key, and its value unless it is deleted.
 pub(crate) type Record<'a> = (&'a [u8], Option<&'a [u8]>);
 
@@ -55,7 +58,6 @@ pub(super) fn encode<'a>(
     id: FileId,
     records: impl Iterator<Item = Record<'a>>,
 ) -> (TableListing, Bytes) {
-    const PAGE: usize = 16 << 10;
     let end_page = |out: &mut Vec<u8>, start: usize| {
         out.extend(page_checksum(id, start as u64, &out[start..]))
     };
@@ -150,9 +152,9 @@ impl Table {
         let TableListing { id, len, contents } = self.listing;
         let start = contents.min(len.saturating_sub(1)).saturating_sub(self.backend.read_cost());
         let slots = self.read_either(start..len, |bytes| {
-            let pages = Vec::<(Vec<u8>, u64)>::take(
-                &mut &sound_page(id, bytes, start, contents..len)?[..],
-            )?;
+            let page = sound_page(id, bytes, start, contents..len)?;
+            u64::take(&mut &page[..]).filter(|&count| count <= contents.div_ceil(PAGE as u64))?;
+            let pages = Vec::<(Vec<u8>, u64)>::take(&mut &page[..])?;
             let ends: Vec<_> =
                 pages.iter().skip(1).map(|&(_, offset)| offset).chain([contents]).collect();
             let slot =

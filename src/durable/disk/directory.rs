@@ -12,16 +12,16 @@ use rustix::fs::Access;
 use super::appender::Appender;
 use super::heads;
 use super::locks::{Lock, Marker, Pins};
-use super::paths::{self, At, Directory, entries, optional};
+use super::paths::{self, At, Directory, entries, optional, read_range};
 use crate::durable::backend::{
-    Abandoned, Backend, Claim, File, FileId, Guard, HeadCopy, Listed, Pending, Piece, Sink, Source,
-    Version,
+    Abandoned, Backend, Claim, File, FileId, Guard, HeadCopy, Listed, Pending, Piece, Reach, Sink,
+    Source, Version,
 };
 use crate::durable::fault::{Fault, Result};
 
 impl Backend for Directory {
-    fn is_local(&self) -> bool {
-        true
+    fn reach(&self) -> Reach {
+        Reach::Local
     }
 
     fn describe(&self, path: &str) -> String {
@@ -134,32 +134,10 @@ struct Opened {
     len: u64,
 }
 
-impl Opened {
-    fn read_now(&self, range: Range<u64>) -> std::io::Result<Piece> {
-        // A damaged index of format 1 could ask for gigabytes, so the file bounds a large read.
-        let end = if range.end - range.start > 1 << 24 {
-            range.end.min(self.file.metadata()?.len())
-        } else {
-            range.end
-        };
-        let (len, mut bytes) = (end.saturating_sub(range.start) as usize, Vec::new());
-        bytes.try_reserve_exact(len)?;
-        while bytes.len() < len {
-            let offset = range.start + bytes.len() as u64;
-            match rustix::io::pread(&self.file, rustix::buffer::spare_capacity(&mut bytes), offset)
-            {
-                Ok(0) => break,
-                Ok(_) | Err(rustix::io::Errno::INTR) => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
-        Ok(Piece { bytes: bytes.into(), file_len: self.len })
-    }
-}
-
 impl Source for Opened {
     fn read(&self, range: Range<u64>) -> Pending<Piece> {
-        Pending::ready(self.read_now(range).at("read", &self.path))
+        let piece = read_range(&self.file, range).map(|bytes| Piece { bytes, file_len: self.len });
+        Pending::ready(piece.at("read", &self.path))
     }
 
     fn map(&self) -> Option<Bytes> {

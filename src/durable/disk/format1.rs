@@ -1,13 +1,14 @@
 //! How a store comes to be in a directory: afresh, or from the LMDB catalog of format 1.
 
 use std::fs::{self, DirBuilder};
-use std::io::Read;
+use std::io::{Read, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::PathBuf;
 
 use bytes::{Buf, Bytes};
 use rustix::fs::{FlockOperation, fcntl_lock};
 
+use super::heads::{is_shared, replace};
 use super::lmdb::{self, Pair};
 use super::locks::Lock;
 use super::paths::{At, Directory, entries, open_unless_link, optional, sync};
@@ -48,6 +49,10 @@ impl Directory {
 
     fn patch(&self, at: u64, byte: u8) -> Result<()> {
         let (path, file) = (self.old_catalog(), open_unless_link(&self.old_catalog(), true)?);
+        if is_shared(&file) {
+            replace(self, &path, &fs::read(&path).at("read", &path)?, 0)?;
+            return sync(&self.old_folder()).and_then(|()| self.patch(at, byte));
+        }
         file.write_all_at(&[byte], at).and_then(|()| file.sync_data()).at("write", &path)
     }
 
@@ -190,7 +195,12 @@ impl Place for Directory {
     }
 
     fn close_format1(&self) -> Result<()> {
-        if self.format1_token()?.is_none() || matches!(self.read_old(), Ok(None)) {
+        if self.format1_token()?.is_none() {
+            // It only lets an older program name the version that it cannot read.
+            let stub = lmdb::with_record(b"F", &[0, 0, 0, VERSION, SUPERSEDED]);
+            _ = self.create_file(&self.old_catalog()).map(|mut file| file.write_all(&stub));
+            return Ok(());
+        } else if matches!(self.read_old(), Ok(None)) {
             return Ok(());
         }
         let (_alone, path) = (self.exclude_older()?, self.old_catalog());

@@ -4,13 +4,13 @@
 //! spare behind it, so a commit needs no free space and no change to the directory.
 
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 
 use bytes::Bytes;
 
-use super::paths::{At, Directory, open_unless_link, optional, sync};
+use super::paths::{At, Directory, open_unless_link, optional, read_range, sync};
 use crate::durable::backend::HeadCopy;
 use crate::durable::encoding::{Field, sealed_len, unseal};
 use crate::durable::fault::Result;
@@ -19,19 +19,19 @@ const SLACK: usize = 32 << 10;
 
 pub(super) fn read_copy(dir: &Directory, copy: HeadCopy) -> Result<Option<Bytes>> {
     let path = dir.root.join(copy.path());
-    let Some(mut file) = optional(File::open(&path).at("open", &path))? else { return Ok(None) };
-    let mut bytes = Vec::new();
-    let mut read_to = |len: usize, bytes: &mut Vec<u8>| {
-        let more = len.saturating_sub(bytes.len());
-        bytes.reserve(more.min(1 << 20));
-        Read::by_ref(&mut file).take(more as u64).read_to_end(bytes).at("read", &path)
-    };
-    let read = read_to(4096, &mut bytes)
-        .and_then(|_| read_to(sealed_len(&bytes).unwrap_or(0), &mut bytes));
+    let Some(file) = optional(File::open(&path).at("open", &path))? else { return Ok(None) };
+    // One read has nearly any head, and every session makes several.
+    let read = read_range(&file, 0..SLACK as u64).and_then(|bytes| match sealed_len(&bytes) {
+        Some(len) if len > SLACK => read_range(&file, 0..len as u64),
+        _ => Ok(bytes),
+    });
     // What cannot be read of one copy is damage like any other.
-    read.map(drop).or_else(|fault| if fault.is_damage() { Ok(()) } else { Err(fault) })?;
+    let mut bytes = match read.at("read", &path) {
+        Err(fault) if fault.is_damage() => Bytes::new(),
+        read => read?,
+    };
     bytes.truncate(sealed_len(&bytes).unwrap_or(usize::MAX));
-    Ok(Some(bytes.into()))
+    Ok(Some(bytes))
 }
 
 /// The format's version and the clock, which starts the head, if the copy is sound.
@@ -44,6 +44,9 @@ pub(super) fn read(dir: &Directory) -> Result<Option<Bytes>> {
     let mut last = None;
     loop {
         let (main, spare) = (read_copy(dir, HeadCopy::Main)?, read_copy(dir, HeadCopy::Spare)?);
+        if main == spare {
+            return Ok(main);
+        }
         match (age(&main), age(&spare)) {
             (None, None) => {}
             (of_main, of_spare) => return Ok(if of_main >= of_spare { main } else { spare }),
@@ -67,15 +70,15 @@ pub(super) fn write(dir: &Directory, old: Option<&Bytes>, new: &[u8]) -> Result<
     for (place, copy) in order.into_iter().enumerate() {
         let path = dir.root.join(copy.path());
         let written = match optional(open_unless_link(&path, true)) {
-            Ok(Some(file)) => overwrite(&file, new).at("write", &path),
-            Ok(None) => create(dir, &path, new).map(|()| is_new = true),
+            Ok(Some(file)) if !is_shared(&file) => overwrite(&file, new).at("write", &path),
+            Ok(_) => replace(dir, &path, new, 2 * SLACK).map(|()| is_new = true),
             Err(fault) => Err(fault),
         };
         // After a failed sync, nobody may build on what the cache shows.
         written.inspect_err(|_| {
             for (copy, old) in order[..=place].iter().rev().filter_map(|copy| Some((copy, old?))) {
                 _ = open_unless_link(&dir.root.join(copy.path()), true)
-                    .map(|file| overwrite(&file, old));
+                    .map(|file| is_shared(&file) || overwrite(&file, old).is_ok());
             }
         })?;
     }
@@ -94,7 +97,13 @@ fn overwrite(file: &File, bytes: &[u8]) -> std::io::Result<()> {
     file.sync_data()
 }
 
-fn create(dir: &Directory, path: &Path, bytes: &[u8]) -> Result<()> {
+/// Whether a copy made with hard links has this file too, so that it must not change.
+pub(super) fn is_shared(file: &File) -> bool {
+    file.metadata().is_ok_and(|metadata| metadata.nlink() > 1)
+}
+
+/// Puts a new file at `path`, with `slack` bytes of room behind it if the disk has them.
+pub(super) fn replace(dir: &Directory, path: &Path, bytes: &[u8], slack: usize) -> Result<()> {
     let draft = path.with_extension("new");
     _ = fs::remove_file(&draft);
     let mut file = dir.create_file(&draft)?;
@@ -103,8 +112,7 @@ fn create(dir: &Directory, path: &Path, bytes: &[u8]) -> Result<()> {
         _ = file.set_permissions(PermissionsExt::from_mode(own.mode() & old.mode() & 0o666));
     }
     file.write_all(bytes).at("write", &draft)?;
-    // The next commit tries again.
-    _ = file.write_all(&[0; 2 * SLACK]);
+    _ = file.write_all(&vec![0; slack]);
     file.sync_data().at("write", &draft)?;
     fs::rename(&draft, path).at("create", path)
 }

@@ -1,4 +1,4 @@
-//! Reading the one table of an LMDB file, as format 1 kept its catalog. Damage cannot make it fault.
+//! The one table of an LMDB file, in which format 1 kept its catalog. Damage cannot make reading it fault.
 
 use bytes::Buf;
 
@@ -61,6 +61,43 @@ pub(super) fn records(file: &[u8]) -> Option<Vec<Pair<'_>>> {
         stack[children..].reverse();
     }
     None
+}
+
+/// A file whose table has this one short record.
+pub(super) fn with_record(key: &[u8], value: &[u8]) -> Vec<u8> {
+    const PAGE: usize = 4096;
+    const META: u16 = 8;
+    const INTEGER_KEYS: u16 = 8;
+    let (mut file, node) =
+        (vec![0; 3 * PAGE], PAGE - (8 + key.len() + value.len()).next_multiple_of(2));
+    let words = |words: &[usize]| Vec::from_iter(words.iter().flat_map(|it| it.to_ne_bytes()));
+    let halves = |halves: &[u16]| Vec::from_iter(halves.iter().flat_map(|it| it.to_ne_bytes()));
+    let mut put = |at: usize, parts: &[&[u8]]| {
+        let bytes = parts.concat();
+        file[at..][..bytes.len()].copy_from_slice(&bytes);
+    };
+    for page in 0..2 {
+        let head = [words(&[page]), halves(&[0, META, 0, 0])].concat();
+        let about = [&MAGIC.to_ne_bytes()[..], &1u32.to_ne_bytes(), &words(&[0, 1 << 20])].concat();
+        let free = [
+            &(PAGE as u32).to_ne_bytes()[..],
+            &halves(&[INTEGER_KEYS, 0]),
+            &words(&[0, 0, 0, 0, usize::MAX]),
+        ]
+        .concat();
+        // Its depth, its pages of each kind, its entries and its root; the last page; the transaction.
+        let table = [halves(&[0, 0, 0, 1]), words(&[0, 1, 0, 1, 2, 2, page])].concat();
+        put(page * PAGE, &[&head, &about, &free, &table]);
+    }
+    put(
+        2 * PAGE,
+        &[&words(&[2]), &halves(&[0, LEAF, PAGE_HEADER as u16 + 2, node as u16, node as u16])],
+    );
+    put(
+        2 * PAGE + node,
+        &[&(value.len() as u32).to_ne_bytes(), &halves(&[0, key.len() as u16]), key, value],
+    );
+    file
 }
 
 fn word(bytes: &[u8], at: usize) -> Option<usize> {

@@ -1,10 +1,13 @@
 //! The directory of a store, and making files in it that belong to whoever it belongs to.
 
 use std::fs::{self, DirBuilder, File};
+use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io};
+
+use bytes::Bytes;
 
 use crate::durable::fault::{Fault, Result};
 use crate::host::inherit;
@@ -65,6 +68,24 @@ pub(super) fn entries(folder: &Path) -> Result<Vec<(String, fs::DirEntry)>> {
     };
     let entries = entries.collect::<io::Result<Vec<_>>>().at("list", folder)?.into_iter();
     Ok(entries.filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry))).collect())
+}
+
+/// The bytes in `range`, or as many of them as the file has.
+pub(super) fn read_range(file: &File, range: Range<u64>) -> io::Result<Bytes> {
+    // Damage could ask for gigabytes, so the file bounds a large read.
+    let is_large = range.end.saturating_sub(range.start) > 1 << 24;
+    let end = if is_large { range.end.min(file.metadata()?.len()) } else { range.end };
+    let (len, mut bytes) = (end.saturating_sub(range.start) as usize, Vec::new());
+    bytes.try_reserve_exact(len)?;
+    while bytes.len() < len {
+        let offset = range.start + bytes.len() as u64;
+        match rustix::io::pread(file, rustix::buffer::spare_capacity(&mut bytes), offset) {
+            Ok(0) => break,
+            Ok(_) | Err(rustix::io::Errno::INTR) => {}
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Ok(bytes.into())
 }
 
 /// Makes the entries of a folder durable.

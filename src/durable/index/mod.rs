@@ -166,7 +166,7 @@ impl Index {
         let starts = (0..entries).step_by(2 * Self::MAX_READ as usize);
         let reads: Vec<_> = starts.map(|at| self.read(at..at + 2 * Self::MAX_READ)).collect();
         Pending::new(move || {
-            let mut pages = Vec::with_capacity(len as usize);
+            let mut pages = Vec::new();
             match reads
                 .into_iter()
                 .try_for_each(|read| read.wait().map(|run| pages.extend(&run[..])))

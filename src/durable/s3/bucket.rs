@@ -11,7 +11,7 @@ use object_store::{GetOptions, GetRange, ObjectStoreExt};
 use super::client::{Bucket, insist};
 use super::upload::Upload;
 use crate::durable::backend::{
-    Backend, File, HeadCopy, Listed, Pending, Piece, Sink, Source, Version,
+    Backend, File, HeadCopy, Listed, Pending, Piece, Reach, Sink, Source, Version,
 };
 use crate::durable::fault::{Fault, Result};
 use crate::host::lock;
@@ -51,12 +51,8 @@ impl Bucket {
 }
 
 impl Backend for Bucket {
-    fn is_local(&self) -> bool {
-        false
-    }
-
-    fn describe(&self, path: &str) -> String {
-        format!("{self}/{path}")
+    fn reach(&self) -> Reach {
+        Reach::Remote
     }
 
     fn check_writable(&self) -> Result<()> {

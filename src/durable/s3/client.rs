@@ -78,8 +78,7 @@ impl Bucket {
         F: Future<Output = object_store::Result<T>> + Send + 'static,
     {
         // A channel, unlike `block_on`, may be waited for inside somebody else's runtime.
-        let answer = self.send(path, make(self.0.objects.clone(), self.locate(path)));
-        Pending::new(move || answer.recv().unwrap_or(Err(Fault::Thread)))
+        self.send(path, make(self.0.objects.clone(), self.locate(path))).into()
     }
 
     fn send<T: Send + 'static>(

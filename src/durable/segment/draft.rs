@@ -159,8 +159,9 @@ impl Draft {
     fn dispatch(&mut self, class: usize, last: bool) -> Result<()> {
         let Batch { mut sections, members } = mem::take(&mut self.batches[class]);
         let is_slight = sections.remaining() <= Self::MIN_SAVING && self.parts[1].is_none();
+        let is_vast = sections.remaining() > frame::MAX_FRAME;
         let pieces: Vec<_> = std::iter::from_fn(|| sections.pop()).collect();
-        match self.level.filter(|_| !is_slight && !frame::is_noise(&pieces)) {
+        match self.level.filter(|_| !is_slight && !is_vast && !frame::is_noise(&pieces)) {
             _ if members.is_empty() => Ok(()),
             None => self.land(&members, (pieces, None)),
             Some(level) => {

@@ -1,17 +1,19 @@
 //! Compressing and decoding frames, on a few threads that the whole process shares.
 
 use std::cell::RefCell;
-use std::sync::mpsc::{self, Receiver, Sender};
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::LazyLock;
+use std::sync::mpsc::Receiver;
 use std::thread;
 
 use bytes::Bytes;
 use zstd_safe::{CCtx, DCtx};
 
-use crate::host::lock;
+use crate::durable::pool::Pool;
 
 /// A frame holds at most this much, unless it is a single section.
 pub(super) const FRAME: usize = 256 << 10;
+/// A longer section stays plain, so that a few forged bytes cannot decode to more.
+pub(super) const MAX_FRAME: usize = 16 << 20;
 pub(super) const MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 
 /// Whether a sample of `pieces` has bytes so evenly spread that compressing is not worth a try.
@@ -48,41 +50,26 @@ pub(super) fn decode(frame: &[u8], limit: usize) -> Option<Bytes> {
     thread_local!(static CONTEXT: RefCell<DCtx<'static>> = RefCell::new(DCtx::create()));
     let len = usize::try_from(zstd_safe::get_frame_content_size(frame).ok()??).ok()?;
     let mut content = Vec::new();
-    content.try_reserve_exact(Some(len).filter(|&len| len <= limit)?).ok()?;
+    content.try_reserve_exact(Some(len).filter(|&len| len <= limit.min(MAX_FRAME))?).ok()?;
     CONTEXT.with_borrow_mut(|context| context.decompress(&mut content, frame)).ok()?;
     Some(content.into())
 }
 
-type Job = Box<dyn FnOnce() + Send>;
-
-/// The queue of the threads, and how many there are.
-static POOL: LazyLock<(Sender<Job>, usize)> = LazyLock::new(|| {
-    let (queue, jobs) = mpsc::channel::<Job>();
-    let jobs = Arc::new(Mutex::new(jobs));
-    let start = |_: &usize| {
-        let jobs = jobs.clone();
-        let work = move || std::iter::from_fn(|| lock(&jobs).recv().ok()).for_each(|job| job());
-        thread::Builder::new().name("dagsync-zstd".into()).spawn(work).is_ok()
-    };
-    let wanted = thread::available_parallelism().map_or(1, |count| count.get().min(8));
-    (queue, (0..wanted).filter(start).count())
+static POOL: LazyLock<Pool> = LazyLock::new(|| {
+    Pool::new("dagsync-zstd", thread::available_parallelism().map_or(1, |count| count.get().min(8)))
 });
 
 /// How many jobs keep the threads busy.
 pub(super) fn depth() -> usize {
-    2 * POOL.1 + 2
+    2 * POOL.threads + 2
 }
 
-/// Runs `work` on another thread, or on this one if it is `brief` or no other could start.
+/// Runs `work` on another thread, or on this one if it is `brief`.
 pub(super) fn spawn<T: Send + 'static>(
     brief: bool,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Receiver<T> {
-    let (sender, receiver) = mpsc::sync_channel(1);
-    let job: Job = Box::new(move || _ = sender.send(work()));
-    let refused = if brief { Err(job) } else { POOL.0.send(job).map_err(|refused| refused.0) };
-    refused.unwrap_or_else(|job| job());
-    receiver
+    Pool::run((!brief).then(|| &*POOL), work)
 }
 
 #[cfg(test)]

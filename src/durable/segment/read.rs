@@ -8,12 +8,13 @@ use bytes::{Buf, Bytes};
 
 use super::ahead::{Extent, Window};
 use super::frame::{self, FRAME};
-use crate::durable::backend::{Backend, File, FileId, Source};
+use crate::durable::backend::{Backend, File, FileId, Reach, Source};
 use crate::durable::cache::Cache;
 use crate::durable::fault::{Fault, Result};
 use crate::durable::index::Location;
 use crate::format::{Link, varint};
 use crate::host::lock;
+use crate::terms::Limits;
 
 /// What all the readers of one store keep at hand.
 pub(crate) struct Caches {
@@ -88,10 +89,13 @@ impl Reader {
         part: impl Fn(Bytes) -> Bytes,
     ) -> Result<Vec<Option<Bytes>>> {
         let found = locations.iter().enumerate().filter_map(|(slot, at)| Some(((*at)?, slot)));
-        let mut wanted: Vec<_> = found.collect();
+        let (mut wanted, mut parts) = (Vec::from_iter(found), vec![None; locations.len()]);
+        let is_public = self.backend.reach() == Reach::Public;
+        for (_, slot) in wanted.extract_if(.., |(at, _)| is_public && is_forged(at)) {
+            parts[slot] = Some(Bytes::new());
+        }
         wanted.sort_unstable_by_key(|(at, _)| (!at.is_plain(), at.id, at.offset));
         let (plain, framed) = wanted.split_at(wanted.partition_point(|(at, _)| at.is_plain()));
-        let mut parts = vec![None; locations.len()];
 
         let extents: Vec<_> = plain.iter().map(|(at, _)| Extent::of(at)).collect();
         for (&(_, slot), section) in plain.iter().zip(self.fetch(&extents)?) {
@@ -223,6 +227,15 @@ impl Reader {
             lock(&self.caches.sources).insert(extent.file, source.clone(), 1);
         }
         Ok(source.read(extent.range.clone()).wait()?.bytes)
+    }
+}
+
+/// Whether reading it would take more memory than any section that a session can carry.
+fn is_forged(location: &Location) -> bool {
+    let (len, size) = (location.len as usize, location.size as usize);
+    match location.is_plain() {
+        true => len != size || size > Limits::default().frame,
+        false => len > size.clamp(FRAME, frame::MAX_FRAME),
     }
 }
 

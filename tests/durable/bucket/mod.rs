@@ -6,5 +6,5 @@ mod errors;
 mod failures;
 pub mod mock;
 mod on_servers;
-mod proxy;
+pub mod proxy;
 mod server;

@@ -256,8 +256,7 @@ fn text(path: &std::path::Path) -> String {
 fn own_directory(store: &Location) -> Option<PathBuf> {
     match store {
         Location::Disk(path) => Some(path.clone()),
-        #[cfg(feature = "s3")]
-        Location::S3(_) => None,
+        _ => None,
     }
 }
 
@@ -265,6 +264,7 @@ fn own_directory(store: &Location) -> Option<PathBuf> {
 fn cache(store: &Location) -> Result<PathBuf, Failure> {
     match store {
         Location::Disk(path) => Ok(path.join("cache")),
+        Location::Web(url) => Err(dagsync::durable::Fault::ReadOnly(url.clone()).into()),
         #[cfg(feature = "s3")]
         Location::S3(url) => bucket_cache(url).ok_or_else(|| {
             Failure::new("there is no place for the cache").hint("set $XDG_CACHE_HOME")
