@@ -36,6 +36,7 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 
 pub use super::alive::{Alive, Clocked};
 pub use super::blocking::Duplex;
+pub use super::messages::Messages;
 use super::{Backend, Driver, Faults, Transport};
 use crate::error::Error;
 use crate::machine::{Machine, Progress};

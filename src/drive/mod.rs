@@ -5,6 +5,8 @@ mod alive;
 pub mod blocking;
 #[cfg(feature = "async")]
 pub mod future;
+#[cfg(feature = "async")]
+mod messages;
 mod trace;
 
 use core::ops::ControlFlow;
@@ -308,6 +310,21 @@ impl Faults {
         });
         Err(Error::Cut { stage, cause: cause.map(|error| Arc::new(error) as _) })
     }
+}
+
+/// The bytes that a transport of messages is given at once.
+#[cfg(any(feature = "async", feature = "websocket"))]
+pub(crate) const MESSAGE: usize = 128 << 10;
+
+/// The start of `slices`, as one message of at most `max` bytes.
+#[cfg(any(feature = "async", feature = "websocket"))]
+pub(crate) fn gather(slices: &[IoSlice<'_>], max: usize) -> bytes::Bytes {
+    let count = slices.iter().map(|slice| slice.len()).sum::<usize>().min(max);
+    let mut message = Vec::with_capacity(count);
+    for slice in slices {
+        message.extend_from_slice(&slice[..slice.len().min(count - message.len())]);
+    }
+    message.into()
 }
 
 pub(crate) fn is_timeout(error: &io::Error) -> bool {

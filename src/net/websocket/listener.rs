@@ -12,7 +12,7 @@ use tungstenite::http::{HeaderValue, StatusCode, header};
 use tungstenite::protocol::Role;
 
 use super::carrier::{Inlet, Patience};
-use super::{Origin, WebSocket, read_head};
+use super::{Origin, WebSocket, read_head, subprotocols};
 use crate::drive::is_timeout;
 use crate::error::{Denied, Error, Malformed, PeerText};
 use crate::machine::Stage;
@@ -52,38 +52,32 @@ impl Listener for WebSocketListener {
         socket.inlet.set_patience(Patience::within(timeout));
         let opened = upgrade(&mut socket.inlet, &socket.origins);
         socket.open = opened.is_ok();
-        let offered = opened.map_err(|refusal| refusal.send(&mut socket.inlet))?;
-        let token = |hex| String::from_utf8(hex::decode(hex).ok()?).ok()?.parse().ok();
-        Ok(offered.map(|hex| token(hex).ok_or(Denied::Token)).transpose()?)
+        let request = opened.map_err(|refusal| refusal.send(&mut socket.inlet))?;
+        Ok(WebSocket::offered_token(request.headers().get_all(header::SEC_WEBSOCKET_PROTOCOL))?)
     }
 }
 
-/// Answers a client's request. Returns the token that it offers, still in hex.
-fn upgrade(inlet: &mut Inlet, origins: &[Origin]) -> Result<Option<String>, Refusal> {
+/// Answers a client's request, and returns it.
+fn upgrade(inlet: &mut Inlet, origins: &[Origin]) -> Result<Request, Refusal> {
     let (request, early): (Request, _) = read_head(inlet)?;
     if !early.is_empty() {
         return Err(Fault::Protocol(ProtocolError::JunkAfterRequest).into());
     }
     let mut response = create_response(&request)?;
-    let values = |name| {
-        let values = request.headers().get_all(name).into_iter();
-        values.map(|value| String::from_utf8_lossy(value.as_bytes()))
-    };
+    let values = |name| request.headers().get_all(name).into_iter().map(HeaderValue::as_bytes);
     let is_listed = |origin: &str| origin.parse().is_ok_and(|origin| origins.contains(&origin));
-    if let Some(origin) = values(header::ORIGIN).find(|origin| !is_listed(origin)) {
+    if let Some(origin) = values(header::ORIGIN).map(String::from_utf8_lossy).find(|it| !is_listed(it)) {
         return Err(Refusal(StatusCode::FORBIDDEN, Denied::Origin(PeerText::new(&origin)).into()));
     }
-
-    let offers: Vec<_> = values(header::SEC_WEBSOCKET_PROTOCOL).collect();
-    let mut offers = offers.iter().flat_map(|list| list.split(',')).map(str::trim);
-    if offers.clone().any(|offer| offer == WebSocket::PROTOCOL) {
+    let is_ours = |offer: &[u8]| offer == WebSocket::PROTOCOL.as_bytes();
+    if values(header::SEC_WEBSOCKET_PROTOCOL).flat_map(subprotocols).any(is_ours) {
         let protocol = HeaderValue::from_static(WebSocket::PROTOCOL);
         response.headers_mut().insert(header::SEC_WEBSOCKET_PROTOCOL, protocol);
     }
     let mut head = Vec::new();
     write_response(&mut head, &response)?;
     inlet.write_all(&head).map_err(Fault::Io)?;
-    Ok(offers.find_map(|offer| offer.strip_prefix(WebSocket::TOKEN_PREFIX)).map(String::from))
+    Ok(request)
 }
 
 /// A request that opens no WebSocket.

@@ -18,8 +18,9 @@ use tungstenite::protocol::frame::coding::CloseCode;
 use tungstenite::protocol::{CloseFrame, Role, WebSocketConfig, WebSocketContext};
 use tungstenite::{Error as Fault, Message};
 
-use super::Connection;
-use crate::error::PeerText;
+use super::{Connection, Token};
+use crate::drive::{MESSAGE, gather};
+use crate::error::{Denied, PeerText};
 pub use address::{InvalidUrl, Origin, WebSocketUrl};
 use carrier::{Inlet, Outlet, Patience};
 pub use listener::WebSocketListener;
@@ -69,6 +70,20 @@ impl WebSocket {
     pub const MAX_MESSAGE: usize = 1 << 20;
     /// A browser can set no header but the subprotocols, so a token follows this as one, in hex.
     const TOKEN_PREFIX: &str = "dagsync.token.";
+
+    /// The token among a client's subprotocols, for a host that has its own HTTP server.
+    ///
+    /// `headers` are the values of `Sec-WebSocket-Protocol`.
+    pub fn offered_token(
+        headers: impl IntoIterator<Item: AsRef<[u8]>>,
+    ) -> Result<Option<Token>, Denied> {
+        let decode = |hex: &[u8]| String::from_utf8(hex::decode(hex).ok()?).ok()?.parse().ok();
+        let offered = headers.into_iter().find_map(|header| {
+            let mut offers = subprotocols(header.as_ref());
+            offers.find_map(|offer| offer.strip_prefix(Self::TOKEN_PREFIX.as_bytes())).map(decode)
+        });
+        offered.map(|token| token.ok_or(Denied::Token)).transpose()
+    }
 
     /// `early` is what came behind the handshake.
     fn new(inlet: Inlet, role: Role, early: Vec<u8>) -> Self {
@@ -187,6 +202,10 @@ impl std::fmt::Debug for WebSocket {
     }
 }
 
+fn subprotocols(header: &[u8]) -> impl Iterator<Item = &[u8]> {
+    header.split(|&byte| byte == b',').map(<[u8]>::trim_ascii)
+}
+
 /// The head of an HTTP request or response, and what came behind it. The library bounds its size.
 fn read_head<Head: TryParse>(inlet: &mut Inlet) -> Result<(Head, Vec<u8>), Fault> {
     let mut machine = HandshakeMachine::start_read(inlet);
@@ -209,9 +228,6 @@ struct Encoder {
 }
 
 impl Encoder {
-    /// The most data in a message that this end sends.
-    const MESSAGE: usize = 128 << 10;
-
     /// Sends all of `message` or none. A context's buffer never shrinks, so none is kept.
     fn send(&mut self, message: Message) -> io::Result<()> {
         let config = WebSocketConfig::default().read_buffer_size(0).write_buffer_size(0);
@@ -228,12 +244,8 @@ impl Write for Encoder {
     }
 
     fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        let count = slices.iter().map(|slice| slice.len()).sum::<usize>().min(Self::MESSAGE);
-        let mut data = Vec::with_capacity(count);
-        for slice in slices {
-            data.extend_from_slice(&slice[..slice.len().min(count - data.len())]);
-        }
-        self.send(Message::binary(data)).map(|()| count)
+        let data = gather(slices, MESSAGE);
+        self.send(Message::Binary(data.clone())).map(|()| data.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
