@@ -124,7 +124,8 @@ fn a_page_presents_a_token_as_a_subprotocol_and_can_read_its_refusal() {
     };
     let greeting = offer(&hex::encode(BOB)).read().unwrap().into_data();
     assert!(matches!(messages(&greeting)[0], Message::Hello(_)));
-    for socket in [offer(&hex::encode(ALICE)), offer("xyz"), offer(""), open(&server, &[]).unwrap()] {
+    for socket in [offer(&hex::encode(ALICE)), offer("xyz"), offer(""), open(&server, &[]).unwrap()]
+    {
         assert!(is_error(&last_words(socket).0, "DENIED"));
     }
     world.fails(&format!("a refs {}", server.address), 1, "needs a token; set $DAGSYNC_TOKEN");
@@ -158,7 +159,9 @@ fn a_page_is_refused_unless_its_origin_is_listed() {
 
     let server = world.serve("hub serve --listen ws://0 --origin https://App.example/notes/");
     assert!(open(&server, &[("Origin", "https://app.example")]).is_ok());
-    for other in ["http://app.example", "https://app.example:8", "https://app.example.x", "null", ""] {
+    for other in
+        ["http://app.example", "https://app.example:8", "https://app.example.x", "null", ""]
+    {
         assert_eq!(open(&server, &[("Origin", other)]).err(), Some(403), "{other}");
     }
 }
@@ -197,7 +200,9 @@ fn a_text_or_oversized_message_closes_the_socket_with_its_code() {
 
     // Only headers are sent: of 1 MiB and a byte, of 2⁶² bytes, and of a frame with no mask.
     let sized = |len: u64| [&[0x82, 0xff], &len.to_be_bytes()[..], &[0; 4]].concat();
-    for (header, code) in [(sized(1 << 20 | 1), 1009), (sized(1 << 62), 1009), (vec![0x82, 0], 1002)] {
+    for (header, code) in
+        [(sized(1 << 20 | 1), 1009), (sized(1 << 62), 1009), (vec![0x82, 0], 1002)]
+    {
         let mut socket = open(&server, &[]).unwrap();
         socket.get_mut().write_all(&header).unwrap();
         assert_eq!(last_words(socket).1, code);
@@ -243,8 +248,8 @@ fn trickled_bytes_do_not_outlast_the_handshake_timeout() {
 #[test]
 fn a_full_server_drops_a_stalled_handshake_and_refuses_in_the_session() {
     let world = World::new();
-    let server =
-        world.serve("hub serve --listen ws://0 --allow push --max-connections 1 --handshake-timeout 0");
+    let server = world
+        .serve("hub serve --listen ws://0 --allow push --max-connections 1 --handshake-timeout 0");
     let _stalled = connect(&server);
     let mut busy = open(&server, &[]).unwrap();
     // The start of a long message, and then enough of it never to stall.

@@ -12,6 +12,7 @@ mod disk;
 mod executors;
 mod heap;
 mod keepalive;
+mod messages;
 mod slow;
 mod spread;
 mod timeouts;

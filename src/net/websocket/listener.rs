@@ -66,7 +66,9 @@ fn upgrade(inlet: &mut Inlet, origins: &[Origin]) -> Result<Request, Refusal> {
     let mut response = create_response(&request)?;
     let values = |name| request.headers().get_all(name).into_iter().map(HeaderValue::as_bytes);
     let is_listed = |origin: &str| origin.parse().is_ok_and(|origin| origins.contains(&origin));
-    if let Some(origin) = values(header::ORIGIN).map(String::from_utf8_lossy).find(|it| !is_listed(it)) {
+    if let Some(origin) =
+        values(header::ORIGIN).map(String::from_utf8_lossy).find(|it| !is_listed(it))
+    {
         return Err(Refusal(StatusCode::FORBIDDEN, Denied::Origin(PeerText::new(&origin)).into()));
     }
     let is_ours = |offer: &[u8]| offer == WebSocket::PROTOCOL.as_bytes();
