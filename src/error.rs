@@ -337,6 +337,9 @@ pub enum Limit {
     /// Sessions on one server.
     #[error("the number of connections")]
     Connections,
+    /// Clients that wait for one store's names to move.
+    #[error("the number of watchers")]
+    Watchers,
     /// Bytes buffered by all the sessions of a server.
     #[error("the server's buffered data")]
     Buffer,

@@ -25,16 +25,14 @@ struct Line {
 }
 
 impl Beacon {
-    const INTERVAL: Duration = Duration::from_secs(1);
-
     pub(super) fn new(
         writer: Box<dyn Write + Send>,
         keepalive: Keepalive,
         timeouts: Timeouts,
     ) -> Self {
         // A peer that is set up like us may be as impatient.
-        let interval = timeouts.idle.map_or(Self::INTERVAL, |idle| idle / 4);
-        let interval = interval.clamp(Duration::from_millis(1), Self::INTERVAL);
+        let interval = timeouts.idle.map_or(Keepalive::INTERVAL, |idle| idle / 4);
+        let interval = interval.clamp(Duration::from_millis(1), Keepalive::INTERVAL);
         Self { interval, keepalive, line: Mutex::new(Line { writer, clear: false, owed: &[] }) }
     }
 

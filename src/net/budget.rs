@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use super::Interrupt;
@@ -16,11 +17,14 @@ pub(super) struct Budget {
     limit: usize,
     ledger: Mutex<Ledger>,
     released: Condvar,
+    vacated: Condvar,
 }
 
 #[derive(Default)]
 struct Ledger {
     sessions: HashMap<u64, Account>,
+    /// Those of them that wait for a name to move, and so take no place.
+    resting: usize,
     next_id: u64,
     total: usize,
     stopping: bool,
@@ -34,6 +38,8 @@ struct Account {
     stall: Stall,
     /// The limit for whose sake it was cut off.
     evicted: Option<Limit>,
+    /// Its thread, while it waits for a name to move.
+    resting: Option<Thread>,
 }
 
 impl Budget {
@@ -43,35 +49,46 @@ impl Budget {
     const FREE: usize = 64 << 10;
 
     pub(super) fn new(limit: usize) -> Self {
-        Self { limit, ledger: Mutex::default(), released: Condvar::new() }
+        Self { limit, ledger: Mutex::default(), released: Condvar::new(), vacated: Condvar::new() }
     }
 
-    /// Waits until there are fewer than `max` sessions, or `gives_up`. Returns whether there are.
+    /// Waits until there are fewer than `max` sessions at work, or `gives_up`. Returns whether there
+    /// are. `max` is told how many more are resting.
     ///
     /// It cuts off the longest-stalled session once that has stalled for `patience`.
     pub(super) fn make_room(
         &self,
-        max: usize,
+        max: impl Fn(usize) -> usize,
         patience: Duration,
         gives_up: impl Fn() -> bool,
     ) -> bool {
+        self.with_room(max, patience, gives_up).is_some()
+    }
+
+    fn with_room(
+        &self,
+        max: impl Fn(usize) -> usize,
+        patience: Duration,
+        gives_up: impl Fn() -> bool,
+    ) -> Option<MutexGuard<'_, Ledger>> {
         let mut ledger = self.ledger();
-        while ledger.sessions.len() >= max {
+        while ledger.sessions.len() - ledger.resting >= max(ledger.resting) {
             if ledger.sessions.values().all(|account| account.evicted.is_none()) {
-                let accounts = ledger.sessions.values_mut();
+                let stopping = ledger.stopping;
+                let accounts = ledger.sessions.values_mut().filter(|it| it.resting.is_none());
                 let stalls = accounts.map(|account| (account.stall.duration(), account));
                 match stalls.max_by_key(|&(stall, _)| stall) {
                     Some((stall, worst)) if stall >= patience => {
                         worst.evicted = Some(Limit::Connections);
                         (worst.cut)();
                     }
-                    _ if gives_up() => return false,
+                    _ if stopping || gives_up() => return None,
                     _ => {}
                 }
             }
-            ledger = self.wait(ledger);
+            ledger = Self::wait(&self.vacated, ledger);
         }
-        true
+        Some(ledger)
     }
 
     /// Admits a session that `cut` can interrupt.
@@ -79,13 +96,15 @@ impl Budget {
         let mut ledger = self.ledger();
         ledger.next_id += 1;
         let (id, headway, stall) = (ledger.next_id, (0, Instant::now()), Stall::default());
-        ledger.sessions.insert(id, Account { held: 0, headway, cut, stall, evicted: None });
+        ledger
+            .sessions
+            .insert(id, Account { held: 0, headway, cut, stall, evicted: None, resting: None });
         Share { budget: self, id }
     }
 
     /// Waits a moment, or until a session lets go of something.
-    fn wait<'a>(&self, ledger: MutexGuard<'a, Ledger>) -> MutexGuard<'a, Ledger> {
-        let waited = self.released.wait_timeout(ledger, Self::STALLED / 5);
+    fn wait<'a>(event: &Condvar, ledger: MutexGuard<'a, Ledger>) -> MutexGuard<'a, Ledger> {
+        let waited = event.wait_timeout(ledger, Self::STALLED / 5);
         waited.unwrap_or_else(PoisonError::into_inner).0
     }
 
@@ -93,7 +112,10 @@ impl Budget {
     pub(super) fn stop(&self) {
         let mut ledger = self.ledger();
         ledger.stopping = true;
-        ledger.sessions.values().for_each(|account| (account.cut)());
+        for account in ledger.sessions.values() {
+            (account.cut)();
+            account.resting.iter().for_each(Thread::unpark);
+        }
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
@@ -129,6 +151,28 @@ pub(super) struct Share<'a> {
 }
 
 impl Share<'_> {
+    /// Gives up the session's place, unless `max` others have.
+    pub(super) fn rest(&self, max: usize) -> bool {
+        let ledger = &mut *self.budget.ledger();
+        let account = ledger.sessions.get_mut(&self.id).filter(|_| ledger.resting < max);
+        let Some(account) = account else { return false };
+        account.resting = Some(thread::current());
+        ledger.resting += 1;
+        self.budget.vacated.notify_one();
+        true
+    }
+
+    /// Takes a place again, as [`Budget::make_room`] finds one.
+    pub(super) fn resume(&self, max: impl Fn(usize) -> usize, patience: Duration) {
+        let room = self.budget.with_room(max, patience, || false);
+        let ledger = &mut *room.unwrap_or_else(|| self.budget.ledger());
+        if let Some(account) = ledger.sessions.get_mut(&self.id) {
+            account.resting = None;
+            account.stall.end();
+            ledger.resting -= 1;
+        }
+    }
+
     /// Records what the session holds, and waits if that is too much. Returns whether it may go on.
     pub(super) fn update(&self, progress: &Progress) -> bool {
         let (mut ledger, limit) = (self.budget.ledger(), self.budget.limit);
@@ -155,7 +199,7 @@ impl Share<'_> {
                 return true;
             }
             ledger.evict(limit);
-            ledger = self.budget.wait(ledger);
+            ledger = Budget::wait(&self.budget.released, ledger);
         }
     }
 
@@ -175,7 +219,11 @@ impl Share<'_> {
 impl Drop for Share<'_> {
     fn drop(&mut self) {
         let mut ledger = self.budget.ledger();
-        ledger.total -= ledger.sessions.remove(&self.id).map_or(0, |account| account.held);
+        if let Some(account) = ledger.sessions.remove(&self.id) {
+            ledger.total -= account.held;
+            ledger.resting -= usize::from(account.resting.is_some());
+        }
+        self.budget.vacated.notify_one();
         self.budget.released.notify_all();
     }
 }

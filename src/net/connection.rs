@@ -1,18 +1,19 @@
 //! One session over one connection, with timeouts and a clean close.
 
-use std::cell::Cell;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::ops::ControlFlow;
+use std::task::Waker;
 use std::thread;
 use std::time::Duration;
 
+use super::alarm::Alarm;
 use super::beacon::Beacon;
 use super::pace::Paced;
 use super::timed::Timed;
 use crate::blocking;
 use crate::error::Error;
-use crate::machine::{Progress, Stage};
+use crate::machine::Progress;
 use crate::session::{Report, Session};
 use crate::store::Store;
 
@@ -74,14 +75,15 @@ pub struct Timeouts {
 
 impl Default for Timeouts {
     fn default() -> Self {
-        Self { handshake: Some(Duration::from_secs(10)), idle: Some(Duration::from_secs(600)) }
+        Self { handshake: Some(Duration::from_secs(10)), idle: Some(crate::drive::IDLE) }
     }
 }
 
 /// Runs `session` like [`blocking::run_with`], within `timeouts`.
 ///
 /// If the connection has a second [`writer`](Connection::writer), a thread sends keepalives.
-/// The session's [`Dial`](crate::Dial) follows the speed of the link.
+/// The session's [`Dial`](crate::Dial) follows the speed of the link, and a server keeps a watcher
+/// waiting on this thread.
 ///
 /// After sending an `error` it half-closes the connection and drains it for a moment, so that the
 /// peer gets to read it.
@@ -90,18 +92,28 @@ pub fn run(
     connection: &mut (impl Connection + ?Sized),
     store: &(impl Store + ?Sized),
     timeouts: Timeouts,
-    mut on_progress: impl FnMut(&Progress) -> ControlFlow<()>,
+    on_progress: impl FnMut(&Progress) -> ControlFlow<()>,
 ) -> Result<Report, Error> {
-    let (greeted, dial) = (Cell::new(false), session.dial());
+    attend(session, connection, timeouts, |session, stream| {
+        blocking::run_with(session, stream, store, on_progress)
+    })
+}
+
+/// Has `drive` run `session`, and sees to all that needs a clock.
+pub(super) fn attend<T, C: Connection + ?Sized>(
+    session: &mut Session,
+    connection: &mut C,
+    timeouts: Timeouts,
+    drive: impl FnOnce(&mut Session, &mut Paced<Timed<'_, C>>) -> Result<T, Error>,
+) -> Result<T, Error> {
+    let (port, alarm) = (session.port(), Alarm::new());
+    session.wake_with(&Waker::from(alarm.clone()));
     let beacon =
         connection.writer().map(|writer| Beacon::new(writer, session.keepalive(), timeouts));
     let outcome = thread::scope(|scope| {
         let _shining = beacon.as_ref().map(|beacon| beacon.start(scope));
-        let stream = Timed::new(connection, &greeted, timeouts, beacon.as_ref());
-        blocking::run_with(session, Paced::new(stream, dial), store, |progress| {
-            greeted.set(progress.stage != Stage::Handshake);
-            on_progress(progress)
-        })
+        let stream = Timed::new(connection, Some((&port, &alarm)), timeouts, beacon.as_ref());
+        drive(session, &mut Paced::new(stream, port.clone()))
     });
     // Whoever cancels wants the connection gone now.
     if outcome
@@ -116,8 +128,7 @@ pub fn run(
 pub(super) fn linger(connection: &mut (impl Connection + ?Sized)) -> io::Result<()> {
     const LINGER: Duration = Duration::from_millis(500);
     connection.close_write()?;
-    let greeted = Cell::new(false);
     let timeouts = Timeouts { handshake: Some(LINGER), idle: None };
-    let stream = Timed::new(connection, &greeted, timeouts, None);
+    let stream = Timed::new(connection, None, timeouts, None);
     io::copy(&mut stream.take(1 << 20), &mut io::sink()).map(|_| ())
 }

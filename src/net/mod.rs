@@ -1,5 +1,6 @@
 //! Sessions over connections that have a clock: timeouts, and a threaded server with limits.
 
+mod alarm;
 mod beacon;
 mod budget;
 mod connection;
@@ -9,6 +10,7 @@ mod stall;
 mod tcp;
 mod timed;
 mod tokens;
+mod watch;
 #[cfg(feature = "websocket")]
 mod websocket;
 
@@ -16,6 +18,7 @@ pub use connection::{Connection, Timeouts, run};
 pub use server::{Interrupt, Listener, Served, Server, ServerLimits, Stopper};
 pub use tcp::connect;
 pub use tokens::{Grant, InvalidToken, Token, Tokens};
+pub use watch::Watch;
 #[cfg(feature = "websocket")]
 pub use websocket::{
     InvalidTokens, InvalidUrl, Origin, WebSocket, WebSocketListener, WebSocketUrl,

@@ -3,11 +3,12 @@
 use std::io::{self, IoSlice, Read, Write};
 use std::time::{Duration, Instant};
 
-use crate::machine::Dial;
+use crate::machine::{Dial, Port, Stage};
 
 /// A stream that turns a session's dial.
 pub(super) struct Paced<S> {
     stream: S,
+    port: Port,
     dial: Dial,
     pacer: Pacer,
     /// The level that the host started with.
@@ -18,9 +19,11 @@ pub(super) struct Paced<S> {
 }
 
 impl<S> Paced<S> {
-    pub(super) fn new(stream: S, dial: Dial) -> Self {
+    pub(super) fn new(stream: S, port: Port) -> Self {
+        let dial = port.dial();
         Self {
             stream,
+            port,
             usual: dial.get(),
             dial,
             pacer: Pacer::default(),
@@ -32,6 +35,11 @@ impl<S> Paced<S> {
 
 impl<S: Read> Read for Paced<S> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        // Many small pulls, with rests between them, say nothing of the link.
+        if self.port.progress().stage == Stage::Waiting {
+            (self.pacer, self.unanswered) = (Pacer::default(), false);
+            self.dial.set(self.usual);
+        }
         let count = self.stream.read(buffer)?;
         // Buffers hide the speed of a link for megabytes. Until they fill, its length is a hint.
         if std::mem::take(&mut self.unanswered) && !self.pacer.judged {

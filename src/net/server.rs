@@ -10,10 +10,10 @@ use std::{fmt, thread};
 
 use super::budget::{Budget, Share};
 use super::connection::linger;
-use super::stall::Watched;
+use super::stall::Metered;
 use super::{Connection, Grant, Timeouts, Token, Tokens};
 use crate::error::{Error, Limit};
-use crate::machine::{Limits, Progress};
+use crate::machine::{Limits, Progress, Stage};
 use crate::session::{Policy, Report, Session};
 use crate::store::Store;
 use crate::wire::Message;
@@ -51,7 +51,8 @@ pub struct ServerLimits {
     /// Sessions at once. The default is 256.
     ///
     /// A further client takes the place of the one that has stalled longest, if that is 2 seconds
-    /// or more. Otherwise it is refused.
+    /// or more. Otherwise it is refused. A watcher counts only while it pulls, and between pulls
+    /// against [`Policy::watchers`].
     pub connections: usize,
     /// The file descriptors that the process may have open. By default they are not counted.
     ///
@@ -73,10 +74,18 @@ impl ServerLimits {
     /// store. The server itself counts as three sessions.
     pub const DESCRIPTORS: usize = 16;
 
-    /// The sessions that the descriptors suffice for.
-    fn affordable(&self) -> usize {
-        let sessions = self.descriptors.map_or(usize::MAX, |count| count / Self::DESCRIPTORS);
+    /// Those set aside for a watcher that waits. Watchers may take half of all.
+    pub const WATCHER_DESCRIPTORS: usize = 4;
+
+    /// The sessions that the descriptors suffice for, beside `resting` watchers.
+    fn affordable(&self, resting: usize) -> usize {
+        let left = |count: usize| count.saturating_sub(resting * Self::WATCHER_DESCRIPTORS);
+        let sessions = self.descriptors.map_or(usize::MAX, |count| left(count) / Self::DESCRIPTORS);
         sessions.saturating_sub(3).max(1)
+    }
+
+    fn places(&self, resting: usize) -> usize {
+        self.connections.min(self.affordable(resting))
     }
 }
 
@@ -167,13 +176,13 @@ impl<L: Listener> Server<L> {
                     continue;
                 };
                 let admitted = self.make_room(&budget, &mut refused);
-                if !admitted && !porch.make_room(PORCH, PORCH_PATIENCE, || self.is_stopped())
+                if !admitted && !porch.make_room(|_| PORCH, PORCH_PATIENCE, || self.is_stopped())
                     || self.is_stopped()
                 {
                     return stop();
                 }
                 let share = if admitted { &budget } else { &porch }.admit(cut);
-                let (address, connection) = (peer.clone(), Watched::new(connection, share.stall()));
+                let (address, connection) = (peer.clone(), Metered::new(connection, share.stall()));
                 let work = move || {
                     log(match admitted {
                         true => serve::<L, S>(peer, connection, store, tokens, limits, share),
@@ -194,17 +203,16 @@ impl<L: Listener> Server<L> {
 
     /// Whether a new client can be served. `refused` is when one last could not.
     fn make_room(&self, budget: &Budget, refused: &mut Option<Instant>) -> bool {
-        const STALLED: Duration = Duration::from_secs(2);
-        let ServerLimits { connections, .. } = self.limits;
-        if self.limits.affordable() < connections {
+        let places = |resting| self.limits.places(resting);
+        if places(0) < self.limits.connections {
             // Nobody is turned away here, so there is time to be surer of a stall.
-            return budget.make_room(self.limits.affordable(), 2 * STALLED, || self.is_stopped());
+            return budget.make_room(places, 2 * STALLED, || self.is_stopped());
         }
         // Sessions that have only just come may yet stall, but a queue cannot wait for that each.
         let busy = refused.is_some_and(|refused| refused.elapsed() < STALLED);
         let deadline = Instant::now() + if busy { Duration::ZERO } else { STALLED * 5 / 4 };
         let gives_up = || self.is_stopped() || Instant::now() >= deadline;
-        let room = budget.make_room(connections, STALLED, gives_up);
+        let room = budget.make_room(places, STALLED, gives_up);
         if !room {
             *refused = Some(Instant::now());
         }
@@ -216,13 +224,15 @@ impl<L: Listener> Server<L> {
     }
 }
 
+/// How long a session may stall while another needs its place.
+const STALLED: Duration = Duration::from_secs(2);
 /// The clients that are told at once that there is no room, and how long one may delay the next.
 const PORCH: usize = 16;
 const PORCH_PATIENCE: Duration = Duration::from_millis(250);
 
 fn turn_away<L: Listener>(
     peer: String,
-    mut connection: Watched<L::Connection>,
+    mut connection: Metered<L::Connection>,
     limits: &ServerLimits,
     _place: Share<'_>,
 ) -> Served {
@@ -241,27 +251,26 @@ fn refuse(peer: String, connection: &mut impl Connection, error: Error) -> Serve
 
 fn serve<L: Listener, S: Store>(
     peer: String,
-    mut connection: Watched<L::Connection>,
+    mut connection: Metered<L::Connection>,
     store: impl Fn() -> S,
     tokens: &Tokens,
     limits: &ServerLimits,
     share: Share<'_>,
 ) -> Served {
-    let account = |progress: &Progress| match share.update(progress) {
-        true => ControlFlow::Continue(()),
-        false => ControlFlow::Break(()),
-    };
     let token = connection.wait(|connection| L::open(connection, limits.timeouts.handshake));
     let mut served = match token.and_then(|token| Ok(tokens.grant(token.as_ref())?.clone())) {
-        Ok(Grant { user, policy }) => {
+        Ok(Grant { user, mut policy }) => {
+            let affordable = |count| count / 2 / ServerLimits::WATCHER_DESCRIPTORS;
+            policy.watchers =
+                policy.watchers.min(limits.descriptors.map_or(usize::MAX, affordable));
+            let account = account(&share, limits, policy.watchers);
             Served { user, ..Served::run(peer, &mut connection, &store(), policy, limits, account) }
         }
         Err(error) => refuse(peer, &mut connection, error),
     };
     match (&served.outcome, share.evicted()) {
         (Err(Error::Cut { .. } | Error::Cancelled), Some(limit)) => {
-            let sessions = limits.connections.min(limits.affordable());
-            let max = if limit == Limit::Buffer { limits.buffer } else { sessions };
+            let max = if limit == Limit::Buffer { limits.buffer } else { limits.places(0) };
             served.outcome = Err(Error::limit(limit, max));
         }
         (Err(Error::Cut { .. }), _) if share.is_stopping() => {
@@ -270,6 +279,26 @@ fn serve<L: Listener, S: Store>(
         _ => {}
     }
     served
+}
+
+/// Keeps `share` up to date with a session's progress, and cancels it once it has been cut off.
+fn account(
+    share: &Share<'_>,
+    limits: &ServerLimits,
+    watchers: usize,
+) -> impl FnMut(&Progress) -> ControlFlow<()> {
+    let mut rests = false;
+    move |progress| {
+        match (rests, progress.stage == Stage::Waiting) {
+            (false, true) => rests = share.rest(watchers),
+            (true, false) => {
+                share.resume(|resting| limits.places(resting), STALLED);
+                rests = false;
+            }
+            _ => {}
+        }
+        if share.update(progress) { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+    }
 }
 
 /// Stops a [`Server`].

@@ -1,17 +1,19 @@
 //! A connection that fails once its peer has been silent for too long.
 
-use std::cell::Cell;
 use std::collections::VecDeque;
 use std::io::{self, IoSlice, Read, Write};
 use std::time::{Duration, Instant};
 
+use super::alarm::Alarm;
 use super::beacon::Beacon;
 use super::{Connection, Timeouts};
 use crate::drive::is_timeout;
+use crate::machine::{Keepalive, Port, Stage};
 
 pub(super) struct Timed<'a, C: ?Sized> {
     connection: &'a mut C,
-    greeted: &'a Cell<bool>,
+    /// With none, all is timed as a handshake is.
+    session: Option<(&'a Port, &'a Alarm)>,
     timeouts: Timeouts,
     beacon: Option<&'a Beacon>,
     /// When the wait for the greeting began. A push client writes its advertisement before that.
@@ -29,14 +31,14 @@ impl<'a, C: Connection + ?Sized> Timed<'a, C> {
 
     pub(super) fn new(
         connection: &'a mut C,
-        greeted: &'a Cell<bool>,
+        session: Option<(&'a Port, &'a Alarm)>,
         timeouts: Timeouts,
         beacon: Option<&'a Beacon>,
     ) -> Self {
         let (overheard, last_read) = (VecDeque::new(), Instant::now());
         Self {
             connection,
-            greeted,
+            session,
             timeouts,
             beacon,
             first_read: None,
@@ -85,6 +87,27 @@ impl<'a, C: Connection + ?Sized> Timed<'a, C> {
         count > 0
     }
 
+    /// How long the peer may be silent between two pulls of a watch, if it sends keepalives.
+    fn patience(&self, port: &Port) -> Option<Option<Duration>> {
+        let patience = self.timeouts.idle.map(|idle| idle.min(Keepalive::PATIENCE));
+        port.pulse(|pulse| pulse.negotiated).then_some(patience)
+    }
+
+    /// Sleeps until `alarm` rings, and looks in on the peer now and then.
+    fn doze(&mut self, port: &Port, alarm: &Alarm, buffer: &mut [u8]) -> io::Result<usize> {
+        // A watcher that sends no keepalives is silent by right.
+        let limit = self.patience(port).flatten();
+        while !alarm.wait(self.beacon.map_or(Keepalive::INTERVAL, |beacon| beacon.interval)) {
+            let read = self.arm(Some(Duration::from_millis(1)))?.read(buffer);
+            let is_overdue = limit.is_some_and(|limit| self.last_read.elapsed() >= limit);
+            if is_overdue || !read.as_ref().is_err_and(is_timeout) {
+                self.last_read = Instant::now();
+                return read;
+            }
+        }
+        Err(io::ErrorKind::Interrupted.into())
+    }
+
     fn send(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
         self.persist(|connection| connection.write_vectored(slices))
     }
@@ -109,13 +132,24 @@ impl<C: Connection + ?Sized> Read for Timed<'_, C> {
         if !self.overheard.is_empty() {
             return self.overheard.read(buffer);
         }
-        let (since, limit) = match self.greeted.get() {
-            true => (Instant::now(), self.timeouts.idle),
-            false => (*self.first_read.get_or_insert_with(Instant::now), self.timeouts.handshake),
+        let stage = self.session.map_or(Stage::Handshake, |(port, _)| port.progress().stage);
+        let (since, limit) = match (stage, self.session) {
+            (Stage::Handshake, _) => {
+                (*self.first_read.get_or_insert_with(Instant::now), self.timeouts.handshake)
+            }
+            (_, Some((port, alarm))) if port.is_listening() => {
+                return self.doze(port, alarm, buffer);
+            }
+            (Stage::Waiting, Some((port, _))) => {
+                (Instant::now(), self.patience(port).unwrap_or(self.timeouts.idle))
+            }
+            _ => (Instant::now(), self.timeouts.idle),
         };
         loop {
             let timeout = match limit {
-                Some(limit) if !self.greeted.get() => Some(limit.saturating_sub(since.elapsed())),
+                Some(limit) if stage == Stage::Handshake => {
+                    Some(limit.saturating_sub(since.elapsed()))
+                }
                 limit => limit,
             };
             if timeout == Some(Duration::ZERO) {

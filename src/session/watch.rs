@@ -88,7 +88,7 @@ async fn listen<'a>(
     if place.is_none() {
         recv_wait(peer).await?;
         if is_full {
-            return Err(Error::limit(Limit::Connections, policy.watchers));
+            return Err(Error::limit(Limit::Watchers, policy.watchers));
         }
         peer.send(&Message::Done);
     }

@@ -17,3 +17,4 @@ mod slow;
 mod spread;
 mod timeouts;
 mod trace;
+mod watch;

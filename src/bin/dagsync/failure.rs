@@ -15,11 +15,12 @@ pub(crate) struct Failure {
     message: String,
     /// A protocol code, `CUT`, `USAGE` or `FAILED`.
     code: &'static str,
+    passing: bool,
 }
 
 impl Failure {
     pub(crate) fn new(message: impl Display) -> Self {
-        Self { message: message.to_string(), code: "FAILED" }
+        Self { message: message.to_string(), code: "FAILED", passing: false }
     }
 
     pub(crate) fn usage(message: impl Display) -> Self {
@@ -32,6 +33,20 @@ impl Failure {
 
     pub(crate) fn is_not_found(&self) -> bool {
         self.code == Code::NotFound.as_str()
+    }
+
+    /// Whether it may pass by itself, as a lost connection or a full server does.
+    pub(crate) fn is_passing(&self) -> bool {
+        self.passing
+    }
+
+    pub(crate) fn passing(self, passing: bool) -> Self {
+        Self { passing, ..self }
+    }
+
+    /// Says that it has happened, for a command that goes on.
+    pub(crate) fn warn(&self, ui: &Ui) {
+        ui.notice(format_args!("warning: {}", self.message));
     }
 
     /// Says what the failure is about.
@@ -51,7 +66,7 @@ impl Failure {
 
     /// Adds `failure` to the JSON of a command that did part of its work.
     pub(crate) fn attach(failure: Option<&Self>, mut document: Value) -> Value {
-        if let Some(Self { code, message }) = failure {
+        if let Some(Self { code, message, .. }) = failure {
             document["error"] = json!({ "code": code, "message": message });
         }
         document
@@ -75,7 +90,9 @@ impl From<Error> for Failure {
             Error::Peer { code, .. } => code.as_str(),
             other => other.code().map_or("CUT", Code::as_str),
         };
-        let failure = Self { message: error.to_string(), code };
+        let passing = error.is_retryable()
+            || matches!(error, Error::Peer { code: Code::Limit | Code::Internal, .. });
+        let failure = Self { message: error.to_string(), code, passing };
         match error {
             Error::Damaged(_) => failure.hint("`dagsync pull REMOTE --repair` mends it"),
             Error::DamagedHistory { name, .. } => {
@@ -113,7 +130,8 @@ impl From<Error> for Failure {
 
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
-        let failure = Self { message: error.to_string(), code: Code::Internal.as_str() };
+        let failure =
+            Self { message: error.to_string(), code: Code::Internal.as_str(), passing: false };
         match error.downcast_ref() {
             Some(Fault::NoStore(place)) if place.starts_with("http") => failure.not_found().hint(
                 "give the address of the directory that holds `head`, which a store of format 1 gets at its next write",
@@ -126,7 +144,7 @@ impl From<StoreError> for Failure {
                 failure.hint("`dagsync --store STORE verify --reindex` rebuilds it from the segments")
             }
             Some(Fault::Overtaken(_) | Fault::Collected(_) | Fault::Contended(_) | Fault::LostSegment(_)) => {
-                failure.hint("run the command again")
+                failure.hint("run the command again").passing(true)
             }
             Some(Fault::OlderInUse(_)) => failure.hint("stop that process, and replace its binary"),
             Some(Fault::NewerFormat(..)) => failure.hint("upgrade dagsync"),

@@ -10,7 +10,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use dagsync::error::{Limit, NotFound};
-use dagsync::net::{self, Connection, Timeouts, Token, WebSocket};
+use dagsync::net::{self, Connection, Timeouts, Token, Watch, WebSocket};
 use dagsync::wire::Op;
 use dagsync::{Compression, Error, HashFn, Policy, Report, Session, Stage, Store, blocking};
 
@@ -73,6 +73,58 @@ impl LinkArgs {
         store: &dyn Store,
         ui: &Ui,
     ) -> Result<Report, Failure> {
+        let (mut connection, far, timeouts) = self.open(remote, access, ui)?;
+        // A bar would draw over ssh's prompts, so it waits for the handshake.
+        let mut bar = None;
+        let outcome = net::run(&mut session, &mut *connection, store, timeouts, |progress| {
+            match progress.stage {
+                Stage::Handshake => ControlFlow::Continue(()),
+                _ => bar.get_or_insert_with(|| ui.progress(None))(progress),
+            }
+        });
+        drop((bar, connection));
+        far.settle(remote, access, outcome, Some(RESUME))
+    }
+
+    /// Follows `remote` until `on_report` fails, or something else does that will not pass.
+    pub(crate) fn watch(
+        &self,
+        remote: &Remote,
+        mut watch: Watch,
+        store: &dyn Store,
+        ui: &Ui,
+        mut on_report: impl FnMut(Report) -> ControlFlow<Failure>,
+    ) -> Failure {
+        loop {
+            let followed = self.open(remote, Access::Read, ui).and_then(|opened| {
+                let (mut connection, far, timeouts) = opened;
+                watch.timeouts = timeouts;
+                let outcome = watch.follow(&mut *connection, store, &mut on_report);
+                drop(connection);
+                let passing = outcome.as_ref().is_err_and(Error::is_retryable);
+                let settled = far.settle(remote, Access::Read, outcome, None);
+                settled.map_err(|it| if passing { it.passing(true) } else { it })
+            });
+            match followed {
+                Ok(ControlFlow::Continue(())) => {}
+                Err(failure) if failure.is_passing() => failure.hint("trying again").warn(ui),
+                Ok(ControlFlow::Break(failure)) | Err(failure) => return failure,
+            }
+            watch.pause();
+        }
+    }
+
+    fn open(
+        &self,
+        remote: &Remote,
+        access: Access,
+        ui: &Ui,
+    ) -> Result<(Box<dyn Connection>, Far, Timeouts), Failure> {
+        let unreached = |error: io::Error| {
+            use io::ErrorKind::{InvalidData, InvalidInput, PermissionDenied};
+            let passing = !matches!(error.kind(), InvalidData | InvalidInput | PermissionDenied);
+            Failure::new(error).about(format_args!("cannot connect to {remote}")).passing(passing)
+        };
         let mut timeouts = Timeouts::default();
         timeouts.idle = args::timeout(self.timeout);
         let connecting = timeouts.handshake.zip(timeouts.idle).map(|(a, b)| a.min(b));
@@ -90,22 +142,18 @@ impl LinkArgs {
             SAID.call_once(|| ui.notice(warning));
         }
         let (mut connection, far): (Box<dyn Connection>, _) = match remote {
-            Remote::Tcp(address) => (
-                Box::new(
-                    net::connect(address, connecting).doing(format_args!("connect to {remote}"))?,
-                ),
-                Far::Elsewhere,
-            ),
-            Remote::Unix(path) => (
-                Box::new(UnixStream::connect(path).doing(format_args!("connect to {remote}"))?),
-                Far::Elsewhere,
-            ),
+            Remote::Tcp(address) => {
+                (Box::new(net::connect(address, connecting).map_err(unreached)?), Far::Elsewhere)
+            }
+            Remote::Unix(path) => {
+                (Box::new(UnixStream::connect(path).map_err(unreached)?), Far::Elsewhere)
+            }
             Remote::WebSocket(url) => {
                 let socket = WebSocket::connect(url, token()?.as_ref(), timeouts.handshake);
-                (Box::new(socket.doing(format_args!("connect to {remote}"))?), Far::Elsewhere)
+                (Box::new(socket.map_err(unreached)?), Far::Elsewhere)
             }
             Remote::Store(location) => {
-                (timeouts.handshake, timeouts.idle) = (None, None);
+                timeouts = patient();
                 let (near, far) = UnixStream::pair().doing("open a socket pair")?;
                 (Box::new(near), serve_locally(location, access, far)?)
             }
@@ -119,17 +167,7 @@ impl LinkArgs {
             connection =
                 Box::new(Recorded::new(connection, dir).doing(format_args!("record in {dir:?}"))?);
         }
-
-        // A bar would draw over ssh's prompts, so it waits for the handshake.
-        let mut bar = None;
-        let outcome = net::run(&mut session, &mut *connection, store, timeouts, |progress| {
-            match progress.stage {
-                Stage::Handshake => ControlFlow::Continue(()),
-                _ => bar.get_or_insert_with(|| ui.progress(None))(progress),
-            }
-        });
-        drop((bar, connection));
-        far.settle(remote, access, outcome)
+        Ok((connection, far, timeouts))
     }
 }
 
@@ -143,16 +181,35 @@ fn token() -> Result<Option<Token>, Failure> {
     token.transpose().map_err(|error| Failure::usage(error).about(format_args!("${TOKEN}")))
 }
 
+/// For a peer in this process.
+fn patient() -> Timeouts {
+    let mut timeouts = Timeouts::default();
+    (timeouts.handshake, timeouts.idle) = (None, None);
+    timeouts
+}
+
 /// Whoever can open a store can do anything to it, so the policy allows all.
-fn serve_locally(location: &Location, access: Access, socket: UnixStream) -> Result<Far, Failure> {
+fn serve_locally(
+    location: &Location,
+    access: Access,
+    mut socket: UnixStream,
+) -> Result<Far, Failure> {
     let mut policy = Policy::default().push(true).force(true).delete(true).partial(true);
     policy.config = tuning::source(Compression::Auto);
     policy.config.limits.blocks = usize::MAX;
-    let session = Session::serve(policy);
+    let mut session = Session::serve(policy);
     Ok(Far::Thread(match access {
         Access::Read => {
             let store = location.open()?;
-            thread::spawn(move || blocking::run(session, socket, &store))
+            thread::spawn(move || {
+                net::run(
+                    &mut session,
+                    &mut socket,
+                    &store,
+                    patient(),
+                    |_| ControlFlow::Continue(()),
+                )
+            })
         }
         Access::Write { hash, .. } | Access::Preview(hash) => {
             let store = location.open_or_defer(Some(hash))?;
@@ -170,12 +227,13 @@ fn serve_locally(location: &Location, access: Access, socket: UnixStream) -> Res
 
 impl Far {
     /// Waits for the other end, which may know more about a failure than the stream carried.
-    fn settle(
+    fn settle<T>(
         self,
         remote: &Remote,
         access: Access,
-        outcome: Result<Report, Error>,
-    ) -> Result<Report, Failure> {
+        outcome: Result<T, Error>,
+        after_a_cut: Option<&str>,
+    ) -> Result<T, Failure> {
         let error = match (self, outcome) {
             (Self::Thread(thread), outcome) => {
                 let served = thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
@@ -211,7 +269,7 @@ impl Far {
             Error::Cut { stage: Stage::Handshake, .. } => {
                 failure.about(remote).hint("check that a dagsync server is running there")
             }
-            Error::Cut { .. } => failure.about(remote).hint(RESUME),
+            Error::Cut { .. } => after_a_cut.into_iter().fold(failure.about(remote), Failure::hint),
             _ => failure.about(remote),
         })
     }

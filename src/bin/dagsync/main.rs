@@ -5,6 +5,7 @@
 mod args;
 mod commands;
 mod failure;
+mod hooks;
 mod link;
 mod remote;
 mod signals;

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fmt;
 use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use dagsync::disk::DiskStore;
 use dagsync::durable::{Durable, Fault, Recovered};
@@ -59,6 +59,15 @@ impl Location {
         }
     }
 
+    /// A spelling that holds in any working directory.
+    pub(crate) fn absolute(&self) -> OsString {
+        match self {
+            Self::Disk(path) => std::path::absolute(path).unwrap_or_else(|_| path.clone()).into(),
+            #[allow(unreachable_patterns)]
+            other => other.to_string().into(),
+        }
+    }
+
     /// `None` if there is no store there.
     pub(crate) fn find(&self) -> StoreResult<Option<Box<dyn Durable>>> {
         match self.open() {
@@ -92,9 +101,13 @@ impl Location {
         if let Self::Web(url) = self {
             return Err(Fault::ReadOnly(url.clone()).into());
         }
-        let store =
-            self.find()?.map_or_else(OnceLock::new, |store| OnceLock::from((store, Lease::none())));
-        Ok(Deferred { location: self.clone(), store, stand_in: MemoryStore::with_hash(hash) })
+        let store = self.find()?.map_or_else(OnceLock::new, OnceLock::from);
+        Ok(Deferred {
+            location: self.clone(),
+            store,
+            lease: Mutex::default(),
+            stand_in: MemoryStore::with_hash(hash),
+        })
     }
 }
 
@@ -118,7 +131,9 @@ impl fmt::Display for Location {
 /// function of its data, and a command that fails early leaves nothing behind.
 pub(crate) struct Deferred {
     location: Location,
-    store: OnceLock<(Box<dyn Durable>, Lease)>,
+    store: OnceLock<Box<dyn Durable>>,
+    /// That of the session in which the store was created.
+    lease: Mutex<Option<Lease>>,
     stand_in: MemoryStore,
 }
 
@@ -127,10 +142,14 @@ impl Deferred {
         if self.store.get().is_none() {
             let hash = self.stand_in.hash()?.unwrap_or_default();
             let store = self.location.open_or_create(hash)?;
-            let lease = store.begin(hash)?;
-            _ = self.store.set((store, lease));
+            *self.lease() = Some(store.begin(hash)?);
+            _ = self.store.set(store);
         }
         Ok(dagsync::store::Wrapper::inner(self))
+    }
+
+    fn lease(&self) -> MutexGuard<'_, Option<Lease>> {
+        self.lease.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -138,7 +157,12 @@ impl dagsync::store::Wrapper for Deferred {
     type Inner = dyn Store;
 
     fn inner(&self) -> &(dyn Store + 'static) {
-        self.store.get().map_or(&self.stand_in, |(store, _)| store)
+        self.store.get().map_or(&self.stand_in, |store| store)
+    }
+
+    fn end(&self) -> StoreResult<()> {
+        let _lease = self.lease().take();
+        self.inner().end()
     }
 
     fn intend(&self, names: &[Name]) -> StoreResult<()> {

@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use dagsync::error::Escaped;
+use dagsync::error::{Escaped, PeerText};
 use dagsync::job::{Difference, Edit};
 use dagsync::{Change, Cid, Conflict, Progress, Stage, Status};
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
@@ -243,6 +243,7 @@ pub(crate) fn changes_json(changes: &[Change]) -> Value {
             "old": change.old.map(|cid| cid.to_string()),
             "new": change.new.map(|cid| cid.to_string()),
             "conflict": conflict,
+            "reason": change.reason.as_ref().map(PeerText::as_str),
             "holes": change.holes.as_deref().map(crate::commands::holes::json),
         })
     };

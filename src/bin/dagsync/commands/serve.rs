@@ -16,6 +16,7 @@ use serde_json::json;
 use signal_hook::iterator::Signals;
 
 use crate::failure::{Doing, Failure};
+use crate::hooks::{Hooked, Hooks};
 use crate::stdio::Stdio;
 use crate::ui::{self, Ui};
 use crate::{Context, Exit, Outcome, args, signals, tuning};
@@ -48,6 +49,8 @@ pub(crate) struct Serve {
     #[arg(long, value_name = "LEVEL", default_value = "auto")]
     compress: Compression,
     #[command(flatten)]
+    hooks: Hooks,
+    #[command(flatten)]
     limits: LimitArgs,
 }
 
@@ -69,6 +72,9 @@ struct LimitArgs {
     /// Sessions at once [default: 256]
     #[arg(long, value_name = "N")]
     max_connections: Option<std::num::NonZeroUsize>,
+    /// Watchers that wait at once, beside those sessions [default: 2048]
+    #[arg(long, value_name = "N")]
+    max_watchers: Option<usize>,
     /// The size of a message or block [default: 64MiB]
     #[arg(long, value_name = "SIZE", value_parser = args::size::<usize>)]
     max_frame: Option<usize>,
@@ -124,13 +130,14 @@ impl Serve {
         {
             return Err(Failure::usage("--tokens and --origin need --listen ws://HOST:PORT"));
         }
-        let policy = Policy::default()
+        let mut policy = Policy::default()
             .expose(self.expose.iter().cloned().collect())
             .push(push)
             .force(force)
             .delete(delete)
             .partial(partial)
             .config(tuning::source(self.compress));
+        policy.watchers = self.limits.max_watchers.unwrap_or(policy.watchers);
         let tokens = match &self.tokens {
             Some(path) => read_tokens(path, &policy)?,
             None => policy.clone().into(),
@@ -140,7 +147,7 @@ impl Serve {
         let service = || -> Result<_, Failure> {
             let store =
                 if push { context.store.open_or_create(self.hash) } else { context.store.open() }?;
-            Ok(Service { store, limits: self.limits.limits(), ui: &context.ui })
+            Ok(Service { store, limits: self.limits.limits(), hooks: &self.hooks, context })
         };
         match &self.listen {
             None => match service().inspect_err(crate::stdio::refuse) {
@@ -224,20 +231,28 @@ fn bind_unix(path: &Path) -> io::Result<UnixListener> {
 struct Service<'a> {
     store: Box<dyn Durable>,
     limits: ServerLimits,
-    ui: &'a Ui,
+    hooks: &'a Hooks,
+    context: &'a Context,
 }
 
 impl Service<'_> {
+    fn hooked<S>(&self, store: S) -> Hooked<'_, S> {
+        Hooked { store, hooks: self.hooks, context: self.context }
+    }
+
     fn listen(mut self, listener: impl Listener, tokens: Tokens, address: &str) -> Outcome {
-        self.limits.descriptors = raise_file_limit(self.limits.connections);
+        let watchers = tokens.grants().map(|grant| grant.policy.watchers).max().unwrap_or(0);
+        self.limits.descriptors = raise_file_limit(self.limits.connections, watchers);
         let server = Server::new(listener, tokens, self.limits).doing("start the server")?;
         let (mut signals, stopper) =
             (Signals::new(signals::stopping()).doing("handle signals")?, server.stopper());
         super::stop_flag()?;
         thread::spawn(move || signals.forever().next().inspect(|_| stopper.stop()));
 
-        self.ui.listing(|| json!({ "address": address }), |out| writeln!(out, "{address}"))?;
-        server.run(|| self.store.writer(), |served| log(self.ui, &served));
+        self.context
+            .ui
+            .listing(|| json!({ "address": address }), |out| writeln!(out, "{address}"))?;
+        server.run(|| self.hooked(self.store.writer()), |served| log(&self.context.ui, &served));
         Ok(Exit::Done)
     }
 
@@ -245,8 +260,14 @@ impl Service<'_> {
         let stopped = super::stop_flag()?;
         let mut stdio = Stdio::new(stopped.clone()).doing("use stdin and stdout")?;
         let go_on = |_: &_| super::go_on(&stopped);
-        let served =
-            Served::run("stdio".into(), &mut stdio, &self.store, policy, &self.limits, go_on);
+        let served = Served::run(
+            "stdio".into(),
+            &mut stdio,
+            &self.hooked(&self.store),
+            policy,
+            &self.limits,
+            go_on,
+        );
         drop(stdio);
         served.outcome.as_ref().map_err(|error| match error {
             // ssh shows this to the client, which is not to learn the store's path.
@@ -254,7 +275,7 @@ impl Service<'_> {
             Error::Store(_) if is_forced() => Failure::new("the store failed"),
             error => error.clone().into(),
         })?;
-        log(self.ui, &served);
+        log(&self.context.ui, &served);
         Ok(Exit::Done)
     }
 }
@@ -264,11 +285,13 @@ fn is_forced() -> bool {
     std::env::var_os("SSH_ORIGINAL_COMMAND").is_some()
 }
 
-/// Makes room for `sessions` if the system allows it, and returns the limit that then holds.
-fn raise_file_limit(sessions: usize) -> Option<usize> {
+/// Makes room for `sessions` and `watchers` if the system allows it, and returns the limit that then holds.
+fn raise_file_limit(sessions: usize, watchers: usize) -> Option<usize> {
     // macOS refuses an infinite limit, and is sure to grant only this one.
     const OPEN_MAX: u64 = 10_240;
-    let needed = (sessions as u64).saturating_mul(2 * ServerLimits::DESCRIPTORS as u64);
+    let working = sessions.saturating_mul(ServerLimits::DESCRIPTORS);
+    let waiting = watchers.saturating_mul(ServerLimits::WATCHER_DESCRIPTORS);
+    let needed = (working.max(waiting) as u64).saturating_mul(2);
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     for wanted in [OPEN_MAX, needed.max(OPEN_MAX)] {
         let wanted = maximum.map_or(wanted, |maximum| maximum.min(wanted));

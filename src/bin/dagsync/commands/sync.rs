@@ -1,12 +1,14 @@
 //! `pull` and `push`.
 
 use std::fmt::Display;
+use std::ops::ControlFlow;
 use std::time::Instant;
 
 use dagsync::job::{Merge, Merged};
+use dagsync::net::Watch;
 use dagsync::{
     Change, Compression, Conflict, Error, Mirror, Name, Path, Pattern, Report, Selection, Session,
-    Status, Store, Target,
+    Status, Store, Swap, Target,
 };
 use serde_json::json;
 
@@ -14,8 +16,9 @@ use super::history;
 use crate::failure::Failure;
 use crate::link::{Access, LinkArgs};
 use crate::remote::Remote;
+use crate::stores::Deferred;
 use crate::ui::{self, Ui, quoted};
-use crate::{Context, Exit, Outcome, args, tuning};
+use crate::{Context, Exit, Outcome, args, hooks, tuning};
 
 #[derive(clap::Args)]
 pub(crate) struct Pull {
@@ -45,6 +48,13 @@ pub(crate) struct Pull {
     /// The blocks in one pull, each of which takes 60 bytes of memory [default: 33554432]
     #[arg(long, value_name = "N")]
     max_blocks: Option<usize>,
+    /// Keep following the remote, and reconnect when the link is lost
+    #[arg(long, conflicts_with = "dry_run")]
+    watch: bool,
+    /// Run this with sh for each name at the start, and whenever it moves; it gets $DAGSYNC_NAME,
+    /// $DAGSYNC_OLD and $DAGSYNC_NEW
+    #[arg(long, value_name = "COMMAND", requires = "watch")]
+    after: Option<String>,
     #[command(flatten)]
     link: LinkArgs,
 }
@@ -108,6 +118,9 @@ impl Pull {
         limits.blocks = self.max_blocks.unwrap_or(limits.blocks);
 
         let store = context.store.open_or_defer(None)?;
+        if self.watch {
+            return self.follow(context, options, &store);
+        }
         let pulled = self.link.run(
             &common.remote,
             Access::Read,
@@ -125,7 +138,51 @@ impl Pull {
         if !common.dry_run {
             store.created()?;
         }
-        let merges = if self.merge { self.merge(&store, &mut report)? } else { Vec::new() };
+        self.finish(context, &store, &mut report, Some(start))
+    }
+
+    fn follow(&self, context: &Context, options: dagsync::Pull, store: &Deferred) -> Outcome {
+        let mut is_first = true;
+        let mut finish = |mut report: Report| -> Result<(), Failure> {
+            // That ends the lease under which the store may only now be created.
+            store.created().and_then(|_| store.end())?;
+            match self.finish(context, store, &mut report, None) {
+                Err(failure) => failure.warn(&context.ui),
+                Ok(_) if is_first && report.changes.is_empty() && !context.ui.quiet => {
+                    context.ui.notice("the remote has no such name yet, so this waits for one");
+                }
+                Ok(_) => {}
+            }
+            // An earlier run may have been stopped between a move and its command.
+            let is_due =
+                |it: &Change| it.status.is_ok() && (is_first || it.status != Status::Unchanged);
+            for Change { name, old, new, .. } in report.changes.into_iter().filter(is_due) {
+                if let Some(script) = &self.after {
+                    hooks::after(script, &Swap { name, old, new }, context);
+                }
+            }
+            is_first = false;
+            Ok(())
+        };
+        Err(self.link.watch(
+            &self.common.remote,
+            Watch::new(options),
+            store,
+            &context.ui,
+            |report| finish(report).map_or_else(ControlFlow::Break, ControlFlow::Continue),
+        ))
+    }
+
+    /// Merges what the pull left diverged, if that was asked for, and shows the result.
+    fn finish(
+        &self,
+        context: &Context,
+        store: &Deferred,
+        report: &mut Report,
+        start: Option<Instant>,
+    ) -> Outcome {
+        let common = &self.common;
+        let merges = if self.merge { self.merge(store, report)? } else { Vec::new() };
         if self.repair && self.local_name.is_none() {
             let (mut unchecked, selection) = (store.names()?, common.selection());
             unchecked.retain(|(name, _)| {
@@ -139,7 +196,7 @@ impl Pull {
             }
         }
         let mend = "`dagsync verify` on each side finds the damage, and `dagsync push --repair` from a sound copy mends it";
-        common.show(&context.ui, ("received", mend), (&report, &merges), start, |change| {
+        common.show(&context.ui, ("received", mend), (report, &merges), start, |change| {
             let pull = self.command(context, &change.name);
             let refused = merges.iter().find(|merged| merged.change.name == change.name);
             if let Some(merged) = refused.filter(|merged| !merged.clashes.is_empty()) {
@@ -253,7 +310,10 @@ impl Push {
         let access = if common.dry_run { Access::Preview(hash) } else { write };
         let report = self.link.run(&common.remote, access, session, &store, &context.ui)?;
         let mend = "`dagsync pull REMOTE --repair` from a sound copy mends this store";
-        common.show(&context.ui, ("sent", mend), (&report, &[]), start, |change| {
+        common.show(&context.ui, ("sent", mend), (&report, &[]), Some(start), |change| {
+            if let Some(reason) = &change.reason {
+                return format!("denied by the server: {reason}");
+            }
             let [pull, push] = ["pull", "push"].map(|verb| common.command(context, &self.link, verb, &change.name));
             let (why, way_out) = match change.status {
                 Status::Conflict(Conflict::Ahead) => ("the remote is ahead of this store", format!("catch up with `{pull}`")),
@@ -317,10 +377,10 @@ impl Common {
         ui: &Ui,
         (verb, mend): (&str, &str),
         (report, merges): (&Report, &[Merged]),
-        start: Instant,
+        start: Option<Instant>,
         explain: impl Fn(&Change) -> String,
     ) -> Result<Exit, Failure> {
-        let (moved, seconds) = (&report.progress, start.elapsed().as_secs_f64());
+        let (moved, seconds) = (&report.progress, start.map(|start| start.elapsed().as_secs_f64()));
         let failure = damage(report).map(|failure| failure.hint(mend));
         let document = || {
             let document = json!({
@@ -350,9 +410,10 @@ impl Common {
                 _ if self.dry_run => writeln!(out, "this was a dry run, and nothing has changed"),
                 _ => writeln!(
                     out,
-                    "{verb} {}, {} on the wire, in {seconds:.2} s",
+                    "{verb} {}, {} on the wire{}",
                     ui::amount(moved.blocks, moved.bytes),
-                    ui::wire(moved)
+                    ui::wire(moved),
+                    seconds.map(|seconds| format!(", in {seconds:.2} s")).unwrap_or_default()
                 ),
             }
         })?;
