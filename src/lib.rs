@@ -139,3 +139,7 @@ mod embedding_guide {}
 #[cfg(all(doctest, feature = "std"))]
 #[doc = include_str!("../docs/compression.md")]
 mod compression_guide {}
+
+#[cfg(all(doctest, feature = "std", unix))]
+#[doc = include_str!("../docs/live.md")]
+mod live_guide {}

@@ -1,6 +1,6 @@
 //! Times the real `dagsync` binary beside git, rsync and kubo, and on inputs of many shapes.
 //!
-//!     cargo bench --features cli --bench field -- [real] [peers] [sweep] [scale] [OPTIONS]
+//!     cargo bench --features cli --bench field -- [real] [peers] [sweep] [scale] [live] [OPTIONS]
 //!
 //! It needs Linux, GNU time, git, rsync, kubo, pip and sshd, and 15 GB free in `$TMPDIR`.
 
@@ -16,6 +16,7 @@ mod world;
 mod chart;
 mod floors;
 mod inputs;
+mod live;
 mod measure;
 mod peers;
 mod real;
@@ -83,6 +84,8 @@ enum Part {
     Sweep,
     /// Many blocks, many commits and many clients
     Scale,
+    /// Watchers, and one name of many
+    Live,
 }
 
 impl Options {
@@ -117,6 +120,7 @@ fn main() {
         (Part::Peers, peers::run),
         (Part::Sweep, sweep::run),
         (Part::Scale, scale::run),
+        (Part::Live, live::run),
     ];
     for (part, run) in parts {
         if options.parts.is_empty() || options.parts.contains(&part) {

@@ -103,9 +103,9 @@ pub enum Rule {
     Setup,
     /// `has`, `get` and `keys` see exactly what was `put`, by whole multihash.
     Blocks,
-    /// `names` returns each bound name once, byte for byte, with its exact CID.
+    /// `names` and `names_in` return each bound name once, byte for byte, with its exact CID.
     Names,
-    /// `bind` compares and swaps each name on its own.
+    /// `bind` compares and swaps each name on its own, and rings the bell.
     Swap,
     /// A deleted name behaves as one that never existed.
     Tombstone,

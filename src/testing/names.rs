@@ -6,7 +6,7 @@ use cid::Cid;
 use futures_util::future::try_join_all;
 
 use super::subject::{Subject, Verdict, ensure, name, swap};
-use crate::format::{Block, Codec};
+use crate::format::{Block, Codec, Selection};
 use crate::future::Serve;
 use crate::store::{Swap, Swapped, request};
 
@@ -45,7 +45,21 @@ pub(super) async fn check_listing(subject: &Subject<'_, impl Serve>) -> Verdict 
     swaps.push(swap("CIDv1", None, *node.cid()));
     swaps.extend(Cid::new_v0(*node.key()).map(|cid| swap("CIDv0", None, cid)));
     subject.put(&[node]).await?;
-    subject.bind(&swaps).await
+    subject.bind(&swaps).await?;
+
+    // `%` and `_` are wildcards to SQL, but not to a pattern.
+    let names = subject.names().await?;
+    for patterns in [&["a"][..], &["a*", "a/*", "a/b"], &["a%*", "_", "1*"], &["e*", "absent"], &[]]
+    {
+        let selection = Selection::parse(patterns).expect("the patterns are valid");
+        let right = names.iter().filter(|(name, _)| selection.matches(name));
+        let right = Vec::from_iter(right.map(|(name, &target)| (name.clone(), target)));
+        if let Some(mut got) = subject.ask(request::NamesIn { selection }).await? {
+            got.sort();
+            ensure!(got == right, "for {patterns:?}, `names_in` gave {got:?}, not {right:?}");
+        }
+    }
+    Ok(())
 }
 
 pub(super) async fn check_swaps(subject: &Subject<'_, impl Serve>) -> Verdict {

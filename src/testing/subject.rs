@@ -1,6 +1,7 @@
 //! The store under test, asked through the same requests that a machine makes.
 
 use std::collections::BTreeMap;
+use std::task::Waker;
 
 use bytes::Bytes;
 use cid::Cid;
@@ -116,6 +117,11 @@ impl<'a, S: Serve> Subject<'a, S> {
     /// Binds `swaps` in one call, and expects the answers and the names of a compare-and-swap.
     pub(super) async fn bind(&self, swaps: &[Swap]) -> Verdict {
         let mut model = self.names().await?;
+        let listener =
+            self.ask(request::GetBell {}).await?.and_then(|bell| bell.listen(usize::MAX));
+        let has_rung = || listener.as_ref().is_none_or(|it| it.poll_ring(Waker::noop()).is_ready());
+        has_rung();
+        let before = model.clone();
         let answers = self.ask(request::Bind { swaps: swaps.to_vec() }).await?;
         for (Swap { name, old, new }, answer) in swaps.iter().zip(answers) {
             let current = model.get(name).copied();
@@ -136,6 +142,7 @@ impl<'a, S: Serve> Subject<'a, S> {
             let (got, right) = (listed.get(name), model.get(name));
             ensure!(got == right, "after `bind`, `names` has {name:?} at {got:?}, not {right:?}");
         }
+        ensure!(model == before || has_rung(), "`bind` moved a name, and the bell has not rung");
         Ok(())
     }
 }

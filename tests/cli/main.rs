@@ -15,6 +15,6 @@ mod proxy;
 mod server;
 mod signals;
 mod sshd;
-mod websocket;
 mod watch;
+mod websocket;
 mod world;

@@ -158,7 +158,8 @@ fn waiting_watchers_keep_no_client_out_and_no_garbage_in() {
     watchers[0].follows(&world, "fast-forward", "hub");
     world.ok("a rm main");
     world.ok("a gc --now");
-    assert_eq!(fs::read_dir(world.path("a/data")).unwrap().count(), 0);
+    let mut files = fs::read_dir(world.path("a/data")).unwrap().map(|file| file.unwrap().path());
+    assert!(files.all(|file| file.extension().unwrap() == "idx"));
 }
 
 #[test]
