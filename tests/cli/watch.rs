@@ -14,21 +14,31 @@ use crate::common::with_caps;
 use crate::world::World;
 
 /// A watcher, killed when it is dropped, or after five minutes if it hangs.
-struct Watcher(Child, Lines<BufReader<ChildStdout>>);
+pub(crate) struct Watcher(Child, Lines<BufReader<ChildStdout>>);
 
 impl Watcher {
     fn start(world: &World, store: &str, arguments: &str) -> Self {
+        Self::with_env(world, store, arguments, &[])
+    }
+
+    pub(crate) fn with_env(
+        world: &World,
+        store: &str,
+        arguments: &str,
+        env: &[(&str, &str)],
+    ) -> Self {
         let line = format!(
             "exec timeout 300 dagsync --store {store} pull {arguments} --watch --json 2> {store}.log"
         );
-        let mut child = world.shell(&line).stdout(Stdio::piped()).spawn().unwrap();
+        let mut child =
+            world.shell(&line).envs(env.iter().copied()).stdout(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
         Self(child, lines)
     }
 
     /// The changes of its next report, as "STATUS NAME TARGET".
     #[track_caller]
-    fn next(&mut self) -> Vec<String> {
+    pub(crate) fn next(&mut self) -> Vec<String> {
         let report: Value = serde_json::from_str(&self.1.next().unwrap().unwrap()).unwrap();
         let words = |it: &Value| {
             ["status", "name", "new"].map(|key| it[key].as_str().unwrap_or("-")).join(" ")

@@ -14,6 +14,7 @@ use tungstenite::{HandshakeError, Message as Frame, WebSocket};
 
 use crate::common::dags::leaf;
 use crate::common::messages;
+use crate::watch::Watcher;
 use crate::world::{Running, World, fails, succeeds};
 
 pub(crate) const ALICE: &str = "alice+0123456789/abcdef==";
@@ -111,6 +112,72 @@ fn a_token_has_its_own_policy_and_stays_out_of_the_log() {
     let log = fs::read_to_string(world.path("server.log")).unwrap();
     assert!(log.contains(" alice@127.0.0.1:"), "{log}");
     assert!(!log.contains("0123456789") && !log.contains(&hex::encode("0123456789")), "{log}");
+}
+
+#[test]
+fn a_token_learns_nothing_of_other_names_even_while_it_watches() {
+    let world = World::new();
+    write_tokens(&world);
+    for name in ["alice/1", "alice/2", "alice/3", "bob/secret"] {
+        world.commit("a", name, leaf(&world.memory, name));
+    }
+    let secret = world.target("a", "bob/secret").unwrap();
+
+    // All that Alice is told by a hub at which Bob is busy, or has never been.
+    let told = |hub: &str, busy: bool| {
+        let server = world.serve(&format!("{hub} serve --listen ws://0 --tokens tokens"));
+        let run =
+            |token, line: &str| with_token(&world, token, &line.replace('@', &server.address));
+        let bob = |edit: usize| {
+            if busy {
+                succeeds(&mut run(BOB, "a push @ bob/*"));
+                world.commit(hub, "bob/local", leaf(&world.memory, edit));
+                world.commit("his", "bob/pushed", leaf(&world.memory, edit));
+                succeeds(&mut run(BOB, "his push @"));
+            }
+        };
+        bob(0);
+        let arguments = format!("{} --compress off --record {hub}.said", server.address);
+        let env = [("DAGSYNC_TOKEN", ALICE)];
+        let mut watcher = Watcher::with_env(&world, &format!("{hub}.copy"), &arguments, &env);
+        let mut texts = watcher.next();
+        for edit in 1..=3 {
+            bob(edit);
+            succeeds(&mut run(ALICE, &format!("a push @ alice/{edit}")));
+            texts.extend(watcher.next());
+        }
+        let stream = fs::read(world.path(&format!("{hub}.said/server.bin"))).unwrap();
+        for line in
+            ["refs @", "pull @ bob/secret", &format!("pull @ {secret} --as x"), "push @ bob/*"]
+        {
+            let store = if line.starts_with("push") { "a" } else { "b" };
+            let output = run(ALICE, &format!("{store} {line} --json")).output().unwrap();
+            assert_eq!(output.status.success(), line == "refs @");
+            let mut said: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+            let parts = ["refs", "error", "changes"].map(|key| said[key].take().to_string());
+            texts.push(parts.concat().replace(&server.address, "@"));
+        }
+        (messages(&stream), texts)
+    };
+    let (quiet, busy) = (told("quiet", false), told("busy", true));
+    assert_eq!(quiet.0.iter().filter(|it| matches!(it, Message::Refs(_))).count(), 4);
+    assert_eq!(quiet, busy);
+}
+
+#[test]
+fn one_read_takes_every_message_that_has_arrived_and_then_the_end() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("ws://{}", listener.local_addr().unwrap()).parse().unwrap();
+    let server = thread::spawn(move || {
+        let mut socket = tungstenite::accept(listener.accept().unwrap().0).unwrap();
+        ["a", "b", "c"].map(Frame::binary).into_iter().for_each(|it| socket.write(it).unwrap());
+        socket.close(None).unwrap();
+        socket
+    });
+    let mut client = dagsync::net::WebSocket::connect(&url, None, None).unwrap();
+    let (_socket, mut buffer) = (server.join().unwrap(), [0; 8]);
+    assert_eq!([(); 2].map(|()| client.read(&mut buffer).unwrap()), [3, 0]);
+    assert!(buffer.starts_with(b"abc"));
 }
 
 #[test]

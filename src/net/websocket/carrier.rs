@@ -1,6 +1,6 @@
 //! The TCP stream beneath a WebSocket, with or without TLS, which one thread reads and two write.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, IoSlice, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -19,21 +19,22 @@ pub(super) struct Carrier {
 }
 
 impl Carrier {
-    /// Accepts all of `bytes` or none, so that the frames of two threads never mix.
-    fn send(&self, bytes: &[u8]) -> io::Result<()> {
+    /// Accepts all of `slices` or none, so that the frames of two threads never mix.
+    pub(super) fn send(&self, mut slices: &mut [IoSlice<'_>]) -> io::Result<()> {
         let unsent = &mut *lock(&self.unsent);
         self.drain(unsent)?;
         match &self.tls {
             Some(tls) => {
                 let mut tls = lock(tls);
-                tls.writer().write_all(bytes)?;
+                slices.iter().try_for_each(|slice| tls.writer().write_all(slice))?;
                 while tls.wants_write() {
                     tls.write_tls(unsent)?;
                 }
             }
             None => {
-                let count = (&self.socket).write(bytes)?;
-                unsent.extend_from_slice(&bytes[count..]);
+                let count = (&self.socket).write_vectored(slices)?;
+                IoSlice::advance_slices(&mut slices, count);
+                slices.iter().for_each(|slice| unsent.extend_from_slice(slice));
                 return Ok(());
             }
         }
@@ -61,7 +62,7 @@ pub(super) struct Outlet(pub(super) Arc<Carrier>);
 
 impl Write for Outlet {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.send(bytes).map(|()| bytes.len())
+        self.0.send(&mut [IoSlice::new(bytes)]).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -171,7 +172,7 @@ impl Read for Inlet {
             drop(tls);
             // Whatever TLS has to say later goes out with the next message.
             if greeting {
-                self.outlet.0.send(&[])?;
+                self.outlet.0.send(&mut [])?;
             }
         }
     }

@@ -3,6 +3,7 @@
 mod address;
 mod carrier;
 mod client;
+mod encoder;
 mod listener;
 mod tokens_file;
 
@@ -19,10 +20,10 @@ use tungstenite::protocol::{CloseFrame, Role, WebSocketConfig, WebSocketContext}
 use tungstenite::{Error as Fault, Message};
 
 use super::{Connection, Token};
-use crate::drive::{MESSAGE, gather};
 use crate::error::{Denied, PeerText};
 pub use address::{InvalidUrl, Origin, WebSocketUrl};
-use carrier::{Inlet, Outlet, Patience};
+use carrier::{Inlet, Patience};
+use encoder::Encoder;
 pub use listener::WebSocketListener;
 pub use tokens_file::InvalidTokens;
 
@@ -56,6 +57,8 @@ pub struct WebSocket {
     decoder: WebSocketContext,
     /// The rest of the last message.
     unread: Bytes,
+    /// The end of input or an error, which came behind data.
+    postponed: Option<io::Result<Bytes>>,
     encoder: Encoder,
     /// Whether the HTTP handshake is done, and no close frame has been sent.
     open: bool,
@@ -100,17 +103,16 @@ impl WebSocket {
             encoder: Encoder { outlet: inlet.outlet.clone(), role },
             inlet,
             unread: Bytes::new(),
+            postponed: None,
             open: role == Role::Client,
             origins: Arc::default(),
         }
     }
 
-    /// The next data, or `None` at the end. It waits for the socket at most once, so that a peer
-    /// cannot outlast a deadline with pings or with a frame that it trickles.
-    fn receive(&mut self) -> io::Result<Option<Bytes>> {
-        self.inlet.set_patience(Patience::Once);
+    /// The next data, which is empty only at the end.
+    fn receive(&mut self) -> io::Result<Bytes> {
         let (code, reason) = match self.decoder.read(&mut self.inlet) {
-            Ok(Message::Binary(data)) if !data.is_empty() => return Ok(Some(data)),
+            Ok(Message::Binary(data)) if !data.is_empty() => return Ok(data),
             Ok(Message::Close(Some(CloseFrame { code, reason }))) if code != CloseCode::Normal => {
                 let reason = PeerText::new(&reason);
                 let text = format!("the peer closed the WebSocket with code {code} \"{reason}\"");
@@ -118,7 +120,9 @@ impl WebSocket {
             }
             Ok(Message::Close(_))
             | Err(Fault::ConnectionClosed | Fault::AlreadyClosed)
-            | Err(Fault::Protocol(ProtocolError::ResetWithoutClosingHandshake)) => return Ok(None),
+            | Err(Fault::Protocol(ProtocolError::ResetWithoutClosingHandshake)) => {
+                return Ok(Bytes::new());
+            }
             Ok(Message::Text(_)) | Err(Fault::Utf8(_)) => {
                 (CloseCode::Unsupported, "a WebSocket message is text, and must be binary".into())
             }
@@ -144,13 +148,29 @@ impl WebSocket {
 }
 
 impl Read for WebSocket {
+    /// Takes every message that has arrived, or else keepalives could come faster than they are
+    /// read. It waits for the socket at most once, so that a peer cannot outlast a deadline with
+    /// pings or with a frame that it trickles.
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.unread.is_empty() {
-            // The decoder can use its buffer again only once nothing points into it.
-            self.unread = Bytes::new();
-            self.unread = self.receive()?.unwrap_or_default();
+        let mut count = 0;
+        while count < buffer.len() {
+            if self.unread.is_empty() {
+                // The decoder can use its buffer again only once nothing points into it.
+                self.unread = Bytes::new();
+                self.inlet.set_patience(if count == 0 { Patience::Once } else { Patience::Spent });
+                match self.postponed.take().unwrap_or_else(|| self.receive()) {
+                    Ok(data) if !data.is_empty() => self.unread = data,
+                    other if count == 0 => return other.map(|_| 0),
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => break,
+                    other => {
+                        self.postponed = Some(other);
+                        break;
+                    }
+                }
+            }
+            count += (&mut self.unread).reader().read(&mut buffer[count..])?;
         }
-        (&mut self.unread).reader().read(buffer)
+        Ok(count)
     }
 }
 
@@ -217,38 +237,5 @@ fn read_head<Head: TryParse>(inlet: &mut Inlet) -> Result<(Head, Vec<u8>), Fault
             }
             _ => return Err(Fault::Io(io::ErrorKind::TimedOut.into())),
         };
-    }
-}
-
-/// Makes one message of each write.
-#[derive(Clone)]
-struct Encoder {
-    outlet: Outlet,
-    role: Role,
-}
-
-impl Encoder {
-    /// Sends all of `message` or none. A context's buffer never shrinks, so none is kept.
-    fn send(&mut self, message: Message) -> io::Result<()> {
-        let config = WebSocketConfig::default().read_buffer_size(0).write_buffer_size(0);
-        match WebSocketContext::new(self.role, Some(config)).write(&mut self.outlet, message) {
-            Err(Fault::Io(error)) => Err(error),
-            sent => sent.map_err(io::Error::other),
-        }
-    }
-}
-
-impl Write for Encoder {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.write_vectored(&[IoSlice::new(bytes)])
-    }
-
-    fn write_vectored(&mut self, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-        let data = gather(slices, MESSAGE);
-        self.send(Message::Binary(data.clone())).map(|()| data.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.outlet.flush()
     }
 }

@@ -25,7 +25,8 @@ impl Tokens {
     /// A line sets the exposed names and the permissions. The rest of its policy is that of `base`.
     pub fn parse(text: &str, base: &Policy) -> Result<Self, InvalidTokens> {
         let (mut tokens, mut empty) = (Self::default(), true);
-        for (line, text) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+        let lines = text.trim_start_matches('\u{feff}').lines().flat_map(|it| it.split('\r'));
+        for (line, text) in (1..).zip(lines) {
             let invalid = |cause| InvalidTokens { line: Some(line), cause };
             let Some((token, grant)) = parse_line(text, base).map_err(invalid)? else { continue };
             if tokens.insert(token.as_ref(), grant).is_some() {
@@ -112,7 +113,7 @@ mod tests {
     fn a_line_gives_just_what_it_says_however_it_is_typed() {
         let tokens = parse(
             "\u{feff}# Alice's laptop\r\n\r\n  alice\tSECRET --expose='my notes/*' --allow push,delete \
-             --expose \"b\" # since May \r\nanyone - --expose public/*",
+             --expose \"b\" # since May \ranyone - --expose public/*",
         )
         .unwrap();
         let Grant { user, policy } = tokens.grant(Some(&SECRET.parse().unwrap())).unwrap();
