@@ -32,8 +32,17 @@ impl Target {
         start.start(names).map(|(cid, more)| (cid, steps.saturating_add(more)))
     }
 
+    /// The target, and each one that it may count back from.
+    pub(crate) fn starts(&self) -> impl Iterator<Item = Self> + use<> {
+        core::iter::successors(Some(self.clone()), |target| Some(Self::counted(target.name()?)?.0))
+    }
+
+    pub(crate) fn name(&self) -> Option<&Name> {
+        if let Self::Name(name) = self { Some(name) } else { None }
+    }
+
     /// The two parts of a name that ends in `~N`.
-    pub(crate) fn counted(name: &Name) -> Option<(Self, u64)> {
+    fn counted(name: &Name) -> Option<(Self, u64)> {
         let (start, steps) = name.as_str().rsplit_once('~')?;
         let steps = steps.parse().ok().filter(|_| !steps.starts_with('+'))?;
         Some((start.parse().ok()?, steps))

@@ -56,9 +56,19 @@ async fn stretch(
     })
     .await?;
     if !followed {
-        add(tip, &dag.read_one(node).await?);
+        match dag.read_one(node).await {
+            Ok(block) => _ = add(tip, &block),
+            Err(Error::NotFound(_)) if is_end(dag, &tip).await => {}
+            Err(error) => return Err(error),
+        }
     }
     Ok(stretch)
+}
+
+/// Whether the history of a partial name breaks off at `cid`.
+async fn is_end(dag: &mut Dag, cid: &Cid) -> bool {
+    dag.load_holes().await;
+    dag.holed.iter().flatten().any(|(_, (_, holes))| holes.ends.contains(cid))
 }
 
 /// A revision that a listed one has led to.

@@ -32,7 +32,7 @@ use cid::Cid;
 
 use crate::dag::{Closure, Dag};
 use crate::error::Error;
-use crate::format::{Name, Target};
+use crate::format::{Name, Selection, Target};
 
 /// Lets `closure` stop at what lies under `preferred` or the last of the store's `names`.
 async fn anchor(
@@ -48,8 +48,12 @@ async fn anchor(
 
 /// What `targets` point at, all at one moment.
 async fn look_up<const N: usize>(dag: &mut Dag, targets: [Target; N]) -> Result<[Cid; N], Error> {
-    let named = targets.iter().any(|target| !matches!(target, Target::Cid(_)));
-    let names = if named { dag.port.names().await? } else { BTreeMap::new() };
+    let starts = targets.iter().flat_map(Target::starts);
+    let named = Selection::from_iter(starts.filter_map(|start| Some(start.name()?.clone().into())));
+    let names = match named.patterns() {
+        [] => BTreeMap::new(),
+        _ => dag.port.names_in(&named).await?,
+    };
     let mut cids = [Cid::default(); N];
     for (cid, target) in cids.iter_mut().zip(targets) {
         *cid = dag.look_up(&target, &names).await?;

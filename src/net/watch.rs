@@ -17,19 +17,7 @@ use crate::store::Store;
 /// Follows a selection for as long as its host likes.
 ///
 /// It waits on one connection if the server can, and otherwise polls. After a failure it connects
-/// again, and resumes what was cut.
-///
-/// ```no_run
-/// use std::ops::ControlFlow;
-/// use dagsync::{MemoryStore, Pull, net};
-///
-/// let (store, connect) = (MemoryStore::new(), || net::connect("127.0.0.1:4000", None));
-/// let fatal = net::Watch::new(Pull::all()).run(connect, &store, |event| match event {
-///     Ok(report) => ControlFlow::Continue(println!("{:?}", report.changes)),
-///     Err(error) if error.is_retryable() => ControlFlow::Continue(()),
-///     Err(error) => ControlFlow::Break(error),
-/// });
-/// ```
+/// again, and resumes what was cut. `docs/live.md` has an example.
 pub struct Watch {
     /// How long to wait for the server.
     pub timeouts: Timeouts,

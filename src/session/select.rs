@@ -14,13 +14,9 @@ const ROOM: usize = 768;
 pub(super) fn of_pull(options: &Pull) -> Selection {
     let mut patterns = options.select.patterns().to_vec();
     patterns.extend(options.renamed.iter().map(|(remote, _)| remote.clone()));
-    for fetch in &options.fetch {
-        let mut next = Some(fetch.target.clone());
-        while let Some(target) = next {
-            let Target::Name(name) = target else { return Selection::all() };
-            next = Target::counted(&name).map(|(start, _)| start);
-            patterns.push(name.into());
-        }
+    for start in options.fetch.iter().flat_map(|fetch| fetch.target.starts()) {
+        let Target::Name(name) = start else { return Selection::all() };
+        patterns.push(name.into());
     }
     patterns.into_iter().collect()
 }

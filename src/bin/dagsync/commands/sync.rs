@@ -72,7 +72,7 @@ pub(crate) struct Push {
 
 #[derive(clap::Args)]
 struct Common {
-    /// A store's path, tcp://HOST:PORT, unix:PATH, ssh://[USER@]HOST[:PORT]/PATH or HOST:PATH
+    /// A store's path, HOST:PATH, unix:PATH, or a tcp://, ssh://, ws://, wss://, http://, https:// or s3:// URL
     #[arg(value_parser = Remote::parser())]
     remote: Remote,
     /// Names, or prefixes followed by *; the default is every name
