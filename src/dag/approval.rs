@@ -2,7 +2,7 @@
 
 use alloc::{collections::BTreeMap, vec::Vec};
 
-use super::{Change, Dag, Status};
+use super::{Change, Dag};
 use crate::error::{Error, PeerText};
 use crate::store::{Swap, request};
 
@@ -12,7 +12,7 @@ impl Dag {
         &self,
         swaps: impl Iterator<Item = (usize, Swap)>,
     ) -> Result<BTreeMap<usize, PeerText>, Error> {
-        let mut moves = swaps.take_while(|_| self.consults).filter(|(_, it)| it.old != it.new);
+        let mut moves = swaps.take_while(|_| self.consults).filter(|(_, it)| self.is_move(it));
         let mut refusals = BTreeMap::new();
         loop {
             let (places, swaps): (Vec<_>, Vec<_>) = moves.by_ref().take(Self::BATCH).unzip();
@@ -24,12 +24,16 @@ impl Dag {
         }
     }
 
+    /// A name with holes can come to hold more, and so publish it, with no change of target.
+    fn is_move(&self, Swap { name, old, new }: &Swap) -> bool {
+        old != new || old.is_some_and(|old| !self.holes_at(name, &old).is_whole())
+    }
+
     /// Tells the host of the moves among `changes`.
     pub(super) async fn announce(&self, changes: &[Change]) {
         for changes in changes.chunks(Self::BATCH).take_while(|_| self.consults) {
-            let moved = |it: &&Change| it.status.is_ok() && it.status != Status::Unchanged;
-            let swaps = changes.iter().filter(moved).map(Change::swap);
-            let swaps = Vec::from_iter(swaps.filter(|swap| swap.old != swap.new));
+            let swaps = changes.iter().filter(|it| it.status.is_ok()).map(Change::swap);
+            let swaps = Vec::from_iter(swaps.filter(|swap| self.is_move(swap)));
             if !swaps.is_empty() {
                 // The names have moved whatever comes of this.
                 _ = self.port.request(request::Moved { swaps }).await;

@@ -38,7 +38,7 @@ pub fn run_with<T: Clone>(
 /// Pulls, and pulls again whenever a selected name moves, as [`Session::watch`] describes.
 ///
 /// It ends after an error, or after the first report if the server cannot wait. For keepalives,
-/// polling and reconnecting there is [`net::watch`](crate::net::watch).
+/// polling and reconnecting there is [`net::Watch`](crate::net::Watch).
 pub fn watch(
     options: Pull,
     mut stream: impl Read + Write,

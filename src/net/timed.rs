@@ -23,6 +23,8 @@ pub(super) struct Timed<'a, C: ?Sized> {
     /// What the peer sent while we wrote, which is keepalives or else an `error`.
     overheard: VecDeque<u8>,
     last_read: Instant,
+    /// When a read last ended, even in vain.
+    last_look: Instant,
 }
 
 impl<'a, C: Connection + ?Sized> Timed<'a, C> {
@@ -45,6 +47,7 @@ impl<'a, C: Connection + ?Sized> Timed<'a, C> {
             armed: None,
             overheard,
             last_read,
+            last_look: last_read,
         }
     }
 
@@ -97,11 +100,14 @@ impl<'a, C: Connection + ?Sized> Timed<'a, C> {
     fn doze(&mut self, port: &Port, alarm: &Alarm, buffer: &mut [u8]) -> io::Result<usize> {
         // A watcher that sends no keepalives is silent by right.
         let limit = self.patience(port).flatten();
-        while !alarm.wait(self.beacon.map_or(Keepalive::INTERVAL, |beacon| beacon.interval)) {
+        let interval = self.beacon.map_or(Keepalive::INTERVAL, |beacon| beacon.interval);
+        // However often it rings, the peer gets its turn.
+        while self.last_look.elapsed() >= interval || !alarm.wait(interval) {
             let read = self.arm(Some(Duration::from_millis(1)))?.read(buffer);
             let is_overdue = limit.is_some_and(|limit| self.last_read.elapsed() >= limit);
+            self.last_look = Instant::now();
             if is_overdue || !read.as_ref().is_err_and(is_timeout) {
-                self.last_read = Instant::now();
+                self.last_read = self.last_look;
                 return read;
             }
         }
@@ -157,7 +163,7 @@ impl<C: Connection + ?Sized> Read for Timed<'_, C> {
             }
             let read = self.arm(timeout)?.read(buffer);
             if !self.goes_on(&read, since, limit) {
-                self.last_read = Instant::now();
+                (self.last_read, self.last_look) = (Instant::now(), Instant::now());
                 return read;
             }
         }

@@ -41,7 +41,7 @@ impl Machine<Report> {
     ///
     /// Take each result with [`next_report`](Self::next_report), and close the stream to stop. A
     /// name that the server does not have yet is waited for. If the server cannot wait, the outcome
-    /// is the first report, and the host has to poll: `net::watch` does that, and reconnects too.
+    /// is the first report, and the host has to poll: `net::Watch` does that, and reconnects too.
     pub fn watch(options: Pull) -> Self {
         Self::with_outbox(options.config.limits, |port, outbox| async move {
             let mut peer = Peer::new(port, options.config.clone());

@@ -109,13 +109,19 @@ impl Pull {
         self
     }
 
-    /// Leaves out the plain names that the source lacks, and that would otherwise be errors.
-    pub(super) fn drop_absent(&mut self, source: &BTreeMap<Name, Cid>) {
+    /// Leaves out what the source lacks, where that would be an error and nothing is at stake.
+    pub(super) fn drop_absent(
+        &mut self,
+        source: &BTreeMap<Name, Cid>,
+        local: &BTreeMap<Name, Cid>,
+    ) {
         let is_there = |it: &Pattern| it.name().is_none_or(|name| source.contains_key(&name));
-        if self.mirror == Mirror::Off {
-            self.select =
-                self.select.patterns().iter().filter(|it| is_there(it)).cloned().collect();
-        }
+        let stays = |it: &&Pattern| match (self.mirror, it.name()) {
+            (Mirror::Off, _) => is_there(it),
+            (Mirror::On, None) => source.keys().chain(local.keys()).any(|name| it.matches(name)),
+            _ => true,
+        };
+        self.select = self.select.patterns().iter().filter(stays).cloned().collect();
         self.renamed.retain(|(remote, _)| is_there(remote));
         self.fetch.retain(|fetch| fetch.target.start(source).is_ok());
     }

@@ -10,7 +10,7 @@ use super::peer::{Peer, out_of_turn};
 use super::{Policy, Pull, Report, sink, source};
 use crate::dag::{Change, Status};
 use crate::error::{Error, Limit};
-use crate::format::{HashFn, Multihash, Name, Selection};
+use crate::format::{HashFn, Holes, Multihash, Name, Selection};
 use crate::machine::{Outbox, Progress, Stage};
 use crate::store::{Listener, request};
 use crate::wire::{Capability, Encode, Message, Op, Refs};
@@ -57,7 +57,7 @@ pub(super) async fn serve(peer: &mut Peer, policy: &Policy) -> Result<Report, Er
         peer.rest().await?;
         let goes_on = match listen(peer, policy, &mut listener).await {
             Ok(Some(listener)) => {
-                let seen = digest(mem::take(&mut report.advertised));
+                let seen = digest(mem::take(&mut report.advertised), mem::take(&mut report.holes));
                 await_move(peer, listener, &policy.expose, seen).await.map(|()| true)
             }
             declined => declined.map(|_| false),
@@ -110,6 +110,7 @@ async fn await_move(
     seen: Multihash,
 ) -> Result<(), Error> {
     let (port, listed) = (peer.port.clone(), peer.narrow(exposed));
+    let declares_holes = peer.can(Capability::Holes);
     port.enter(Stage::Waiting);
     recv_wait(peer).await?;
     // Reading takes in keepalives, and shows when the client has left.
@@ -123,15 +124,21 @@ async fn await_move(
             }
         })
         .await?;
-        if digest(port.names_in(&listed).await?) != seen {
+        let names = port.names_in(&listed).await?;
+        let holed = match declares_holes {
+            true => port.request(request::Holed {}).await.unwrap_or_default(),
+            false => None,
+        };
+        let holed = holed.into_iter().flatten().filter(|(name, ..)| listed.matches(name));
+        if digest(names, holed.map(|(name, _, holes)| (name, holes)).collect()) != seen {
             return Ok(());
         }
     }
 }
 
 /// It stands for the names, so that a watcher of many costs no more than a watcher of one.
-fn digest(refs: BTreeMap<Name, Cid>) -> Multihash {
-    HashFn::SHA2_256.hash(&Refs { refs, ..Refs::default() }.to_cbor())
+fn digest(refs: BTreeMap<Name, Cid>, holes: BTreeMap<Name, Holes>) -> Multihash {
+    HashFn::SHA2_256.hash(&Refs { refs, holes, ..Refs::default() }.to_cbor())
 }
 
 /// Tells the reports of a watch that are worth passing on from those that say nothing new.
@@ -142,9 +149,10 @@ pub(crate) struct News {
 }
 
 impl News {
-    pub(crate) fn admit(&mut self, Report { changes, .. }: &Report) -> bool {
+    pub(crate) fn admit(&mut self, Report { changes, progress, .. }: &Report) -> bool {
         let moved = changes.iter().any(|it| it.status.is_ok() && it.status != Status::Unchanged);
+        let mended = progress.blocks > 0 && changes.iter().all(|change| change.status.is_ok());
         let refused = changes.iter().filter(|change| !change.status.is_ok()).cloned().collect();
-        self.refused.replace(refused) != self.refused || moved
+        self.refused.replace(refused) != self.refused || moved || mended
     }
 }

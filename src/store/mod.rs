@@ -199,7 +199,8 @@ operations! {
     /// For each move that a session is about to make, `None` to allow it, or why it is refused.
     ///
     /// The closure of each new target is stored, and `get` sees it. The peer is told the reason,
-    /// and the other names still move. A name that then loses a race is put forward again.
+    /// and the other names still move. A name that then loses a race is put forward again. So is
+    /// one that keeps its target, if it has holes that the session may close.
     fn approve(&self, swaps: &[Swap]) -> Vec<Option<String>> = Ok(vec![None; swaps.len()]);
 
     /// A session has made these moves. A push client hears of them once this has returned, and a

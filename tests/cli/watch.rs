@@ -11,7 +11,7 @@ use dagsync::{Capabilities, Capability, Policy};
 use serde_json::Value;
 
 use crate::common::with_caps;
-use crate::world::World;
+use crate::world::{World, fails};
 
 /// A watcher, killed when it is dropped, or after five minutes if it hangs.
 pub(crate) struct Watcher(Child, Lines<BufReader<ChildStdout>>);
@@ -135,6 +135,7 @@ fn a_failure_that_will_not_pass_ends_it() {
     world.ok("copy init");
     world.fails("copy pull hub --watch", 1, "different hash functions");
     world.fails("copy pull nowhere --watch", 1, "nowhere");
+    fails(world.command("copy pull host:store --watch").env("DAGSYNC_SSH", "false"), 1, "host");
     world.fails("copy pull hub --after true", 2, "--watch");
 }
 

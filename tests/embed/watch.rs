@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use dagsync::future::{self, Alive};
 use dagsync::net::{self, Served, Server, ServerLimits, Stopper};
-use dagsync::{Error, MemoryStore, Policy, Pull, Session, Stage, Status, blocking};
+use dagsync::{Error, MemoryStore, Policy, Pull, Session, Stage, Status, Store, blocking};
 use smol::stream::StreamExt;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, duplex};
 use tokio::time::{sleep, timeout};
@@ -150,4 +150,21 @@ async fn an_async_watcher_finds_a_dead_server() {
     let error =
         timeout(Duration::from_secs(60), reports.next()).await.unwrap().unwrap().unwrap_err();
     assert_eq!(error.to_string(), "the stream was cut while waiting for a name to move: timed out");
+}
+
+#[test]
+fn a_watcher_that_has_left_is_dropped_however_busy_the_hub() {
+    let (hub, copy) = (hub(), MemoryStore::new());
+    let (address, stopper, logged) = listen(&hub, ServerLimits::default());
+    let mut stream = net::connect(&address, None).unwrap();
+    // The reply to its `wait` never comes, so it leaves in the middle of the wait.
+    stream.set_read_timeout(Some(Duration::from_millis(500))).unwrap();
+    blocking::watch(Pull::all(), &mut stream, &copy).for_each(drop);
+    drop(stream);
+    let is_dropped = (0..6000).any(|_| {
+        hub.bell().unwrap().unwrap().ring();
+        logged.recv_timeout(Duration::from_millis(10)).is_ok()
+    });
+    assert!(is_dropped);
+    stopper.stop();
 }

@@ -5,11 +5,11 @@ use std::num::NonZeroU64;
 
 use dagsync::store::Wrapper;
 use dagsync::{
-    Capabilities, Capability, MemoryStore, Mirror, Policy, Pull, Push, Report, Selection, Session,
-    Status, Store, StoreError, StoreResult, Swap,
+    Capabilities, Capability, Codec, Config, MemoryStore, Mirror, Policy, Pull, Push, Report,
+    Selection, Session, Status, Store, StoreError, StoreResult, Swap, blocking, job,
 };
 
-use crate::common::dags::{chain, leaf};
+use crate::common::dags::{chain, leaf, list};
 use crate::common::{export, name, pair, with_caps};
 
 struct Guarded<F> {
@@ -151,5 +151,28 @@ fn a_reason_cannot_pass_for_another_or_be_endless() {
         let sync = push(Push::all(), &client, &hub);
         let [(status, reason)] = results(sync.client.report())[..] else { panic!() };
         assert_eq!((status, reason.map(str::len)), (Status::Denied, Some(told)));
+    }
+}
+
+#[test]
+fn closing_a_hole_needs_approval_from_any_client() {
+    let whole = MemoryStore::new();
+    let root = list(&whole, &[leaf(&whole, "what the host refuses")]);
+    whole.set(&name("b"), root);
+    for capabilities in
+        [Capabilities::default(), Capabilities::default().without(Capability::Holes)]
+    {
+        let hub = MemoryStore::new();
+        hub.add(Codec::DAG_CBOR, whole.block(&root).unwrap());
+        blocking::local(job::bind_partial(name("b"), root.into(), false, Config::default()), &hub)
+            .unwrap();
+        let options = || Push::all().config(with_caps(capabilities));
+
+        let sync = push(options(), &whole, &guard(&hub, refuses_b));
+        assert_eq!(results(sync.client.report()), [FROZEN]);
+        assert_eq!(hub.holed().unwrap().unwrap().len(), 1);
+        let allowing = guard(&hub, |_| Ok(None));
+        push(options(), &whole, &allowing);
+        assert_eq!((hub.holed().unwrap().unwrap().len(), allowing.heard.take().len()), (0, 1));
     }
 }

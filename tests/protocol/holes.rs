@@ -281,7 +281,11 @@ fn binding_a_name_to_itself_makes_no_hole_of_damage() {
 #[test]
 fn a_log_ends_where_a_partial_history_breaks_off_and_fails_at_damage() {
     let store = MemoryStore::new();
-    let tip = revision(&store, leaf(&store, "tree"), Some(absent("parent")));
+    let tip = revision(
+        &store,
+        leaf(&store, "tree"),
+        Some(Cid::new_v1(Codec::DAG_CBOR.code(), *absent("parent").hash())),
+    );
     let log = || dagsync::blocking::local(job::log(tip.into(), 10, Default::default()), &store);
     assert!(matches!(log(), Err(Error::NotFound(_))));
     bind_partial(&store, "main", tip);

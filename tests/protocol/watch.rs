@@ -12,7 +12,7 @@ use dagsync::{
 };
 use fastrand::Rng;
 
-use crate::common::dags::leaf;
+use crate::common::dags::{leaf, list};
 use crate::common::probe::Probe;
 use crate::common::{export, name, select, with_caps};
 
@@ -263,4 +263,35 @@ fn no_move_is_missed_whenever_it_comes() {
         let targets = Vec::from_iter(hub.names().unwrap().into_iter().map(|(_, target)| target));
         assert_eq!(export(&link.copy, &targets).unwrap(), export(&hub, &targets).unwrap());
     }
+}
+
+#[test]
+fn a_hole_that_the_hub_closes_is_fetched() {
+    let (hub, whole) = (MemoryStore::new(), MemoryStore::new());
+    let root = list(&hub, &[leaf(&whole, "late")]);
+    let bind = || {
+        let bind = dagsync::job::bind_partial(name("main"), root.into(), false, Default::default());
+        dagsync::blocking::local(bind, &hub).unwrap()
+    };
+    bind();
+    let mut link = Link::new(Pull::all().partial(true), Policy::default(), &hub);
+    assert_eq!(link.news().len(), 1);
+    let told = link.told;
+    hub.bell().unwrap().unwrap().ring();
+    assert_eq!((link.news().len(), link.told), (0, told));
+    leaf(&hub, "late");
+    bind();
+    assert_eq!((link.news().len(), link.copy.holed().unwrap()), (1, Some(vec![])));
+}
+
+#[test]
+fn a_mirror_waits_for_its_first_name_and_refuses_to_delete_its_last() {
+    let hub = MemoryStore::new();
+    let mut link = Link::new(Pull::all().mirror(Mirror::On), Policy::default(), &hub);
+    assert_eq!(link.news(), [[]]);
+    commit(&hub, "a", 0);
+    assert_eq!(link.news(), one("a", Status::Created));
+    hub.bind(&[dagsync::Swap { name: name("a"), old: hub.target(&name("a")), new: None }]).unwrap();
+    link.settle();
+    assert!(matches!(link.client.outcome(), Some(Err(Error::Denied(_)))));
 }

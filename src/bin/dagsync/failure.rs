@@ -146,6 +146,7 @@ impl From<StoreError> for Failure {
             Some(Fault::Overtaken(_) | Fault::Collected(_) | Fault::Contended(_) | Fault::LostSegment(_)) => {
                 failure.hint("run the command again").passing(true)
             }
+            Some(Fault::Request { .. }) => failure.passing(true),
             Some(Fault::OlderInUse(_)) => failure.hint("stop that process, and replace its binary"),
             Some(Fault::NewerFormat(..)) => failure.hint("upgrade dagsync"),
             _ if error.is_full() => {

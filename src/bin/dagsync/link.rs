@@ -95,15 +95,20 @@ impl LinkArgs {
         ui: &Ui,
         mut on_report: impl FnMut(Report) -> ControlFlow<Failure>,
     ) -> Failure {
+        // ssh does not tell a lost link from a refused key, and a host may ban whoever keeps failing.
+        let mut has_logged_in = !matches!(remote, Remote::Ssh(_));
         loop {
             let followed = self.open(remote, Access::Read, ui).and_then(|opened| {
                 let (mut connection, far, timeouts) = opened;
                 watch.timeouts = timeouts;
-                let outcome = watch.follow(&mut *connection, store, &mut on_report);
+                let outcome = watch.follow(&mut *connection, store, |report| {
+                    has_logged_in = true;
+                    on_report(report)
+                });
                 drop(connection);
-                let passing = outcome.as_ref().is_err_and(Error::is_retryable);
+                let is_cut = outcome.as_ref().is_err_and(Error::is_retryable);
                 let settled = far.settle(remote, Access::Read, outcome, None);
-                settled.map_err(|it| if passing { it.passing(true) } else { it })
+                settled.map_err(|it| if is_cut { it.passing(has_logged_in) } else { it })
             });
             match followed {
                 Ok(ControlFlow::Continue(())) => {}

@@ -59,7 +59,7 @@ pub(in crate::session) async fn pull(
         local = dag.names().await?;
     }
     if peer.watches {
-        options.drop_absent(&advertised);
+        options.drop_absent(&advertised, &local);
     }
 
     let dry_run = options.dry_run;

@@ -33,10 +33,12 @@ pub(super) async fn serve(peer: &mut Peer, policy: &Policy) -> Result<Report, Er
     let mut dag = peer.begin().await?;
     let refs = dag.names_in(&peer.narrow(&policy.expose)).await?;
     let advertised = advertise(peer, &dag, Refs { refs, ..Refs::default() });
+    let holes =
+        if peer.can(Capability::Holes) { dag.holes_of(&advertised) } else { BTreeMap::new() };
 
     let exposure = Exposure::new(Cow::Borrowed(&advertised), policy.any_ref);
     let sent = Source::new(peer, &mut dag, Op::Pull, exposure, policy.expose.clone()).run().await?;
-    Ok(Report { missing: sent.lost, ..Report::new(Op::Pull, advertised, Vec::new()) })
+    Ok(Report { missing: sent.lost, holes, ..Report::new(Op::Pull, advertised, Vec::new()) })
 }
 
 /// A name with holes is advertised even to a peer that knows none, or its mirror would delete it.

@@ -1,5 +1,6 @@
 //! `pull` and `push`.
 
+use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::ControlFlow;
 use std::time::Instant;
@@ -138,26 +139,27 @@ impl Pull {
         if !common.dry_run {
             store.created()?;
         }
-        self.finish(context, &store, &mut report, Some(start))
+        self.finish(context, &store, &mut report, Some(start), true)
     }
 
     fn follow(&self, context: &Context, options: dagsync::Pull, store: &Deferred) -> Outcome {
-        let mut is_first = true;
+        let (mut is_first, mut holed) = (true, BTreeMap::new());
         let mut finish = |mut report: Report| -> Result<(), Failure> {
             // That ends the lease under which the store may only now be created.
             store.created().and_then(|_| store.end())?;
-            match self.finish(context, store, &mut report, None) {
+            match self.finish(context, store, &mut report, None, is_first) {
                 Err(failure) => failure.warn(&context.ui),
                 Ok(_) if is_first && report.changes.is_empty() && !context.ui.quiet => {
                     context.ui.notice("the remote has no such name yet, so this waits for one");
                 }
                 Ok(_) => {}
             }
-            // An earlier run may have been stopped between a move and its command.
-            let is_due =
-                |it: &Change| it.status.is_ok() && (is_first || it.status != Status::Unchanged);
-            for Change { name, old, new, .. } in report.changes.into_iter().filter(is_due) {
-                if let Some(script) = &self.after {
+            for Change { name, old, new, status, holes, .. } in report.changes {
+                let (holes, had) = (holes.filter(|it| !it.is_whole()), holed.remove(&name));
+                // An earlier run may have been stopped between a move and its command.
+                let is_due = is_first || status != Status::Unchanged || holes != had;
+                holed.extend(holes.map(|holes| (name.clone(), holes)));
+                if let Some(script) = self.after.as_ref().filter(|_| status.is_ok() && is_due) {
                     hooks::after(script, &Swap { name, old, new }, context);
                 }
             }
@@ -180,10 +182,11 @@ impl Pull {
         store: &Deferred,
         report: &mut Report,
         start: Option<Instant>,
+        is_first: bool,
     ) -> Outcome {
         let common = &self.common;
         let merges = if self.merge { self.merge(store, report)? } else { Vec::new() };
-        if self.repair && self.local_name.is_none() {
+        if self.repair && is_first && self.local_name.is_none() {
             let (mut unchecked, selection) = (store.names()?, common.selection());
             unchecked.retain(|(name, _)| {
                 selection.matches(name) && !report.advertised.contains_key(name)
