@@ -1,0 +1,49 @@
+// What the tests and the benchmark call in the browser. Vite builds it against the packed file.
+
+import { CarBlockIterator } from '@ipld/car/iterator'
+import { IDBBlockstore } from 'blockstore-idb'
+import * as dagsync from 'dagsync'
+import { equals } from 'multiformats/bytes'
+import { sha256 } from 'multiformats/hashes/sha2'
+
+import { check } from './contract.js'
+import * as dags from './dags.js'
+
+/** Reads a CAR file with `@ipld/car` into `blockstore-idb`, with `width` blocks being hashed and put at once. */
+async function peerImport(url: string, name: string, width: number): Promise<IDBBlockstore> {
+  const store = new IDBBlockstore(name)
+  await store.open()
+  const blocks = await CarBlockIterator.fromIterable((await fetch(url)).body as AsyncIterable<Uint8Array>)
+  const flights: Promise<unknown>[] = []
+  const put = async ({ cid, bytes }: dagsync.Block) => {
+    if (!equals((await sha256.digest(bytes)).bytes, cid.multihash.bytes)) throw new Error('a block is corrupt')
+    // IndexedDB would store the whole buffer behind the view.
+    await store.put(cid, bytes.slice())
+  }
+  for await (const block of blocks) if (flights.push(put(block)) >= width) await flights.shift()
+  await Promise.all(flights)
+  return store
+}
+
+/** How long `work` takes, the longest that a timer waits meanwhile, and the browser's count of tasks over 50 ms. */
+async function timed<T>(work: () => Promise<T>) {
+  let [longTasks, gap, last] = [0, 0, performance.now()]
+  const observer = new PerformanceObserver((list) => (longTasks += list.getEntries().length))
+  observer.observe({ type: 'longtask' })
+  const tick = () => ([gap, last] = [Math.max(gap, performance.now() - last), performance.now()])
+  const [ticker, start] = [setInterval(tick, 4), last]
+  const value = await work()
+  const ms = performance.now() - start
+  await new Promise((resolve) => setTimeout(resolve, 20))
+  clearInterval(ticker)
+  longTasks += observer.takeRecords().length
+  observer.disconnect()
+  return { value, ms, gap, longTasks }
+}
+
+const kit = { ...dagsync, ...dags, check, peerImport, timed }
+
+declare global {
+  var lib: typeof kit
+}
+globalThis.lib = kit
