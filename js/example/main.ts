@@ -15,6 +15,7 @@ const form = find('#add') as HTMLFormElement
 const cards = new Map<string, { card: HTMLElement; field: HTMLTextAreaElement; saved: string }>()
 let online = new AbortController()
 let queue = Promise.resolve()
+let sending = Promise.resolve()
 
 /** Edits and redraws happen in order. */
 function later(step: () => Promise<void>): void {
@@ -27,7 +28,7 @@ function say(status: string): void {
 
 function fail(error: unknown): void {
   const isCut = error instanceof DagsyncError && error.retryable
-  if (error !== online.signal.reason) say(isCut ? `Cannot reach ${hub}` : String(error))
+  say(isCut ? `Cannot reach ${hub}` : String(error))
 }
 
 async function follow({ signal }: AbortController): Promise<void> {
@@ -43,16 +44,16 @@ async function follow({ signal }: AbortController): Promise<void> {
 /** If the hub has moved on, it refuses. The watch then brings its revision, to be merged and sent. */
 function send(): void {
   const { signal } = online
-  push(hub, store, { select: NAME, signal }).then(
-    ({ changes: [change] }) => {
+  sending = sending.then(async () => {
+    try {
+      const [change] = (await push(hub, store, { select: NAME, signal })).changes
       say(change?.ok ? 'Synced' : change?.conflict ? 'Merging' : 'The hub refused the edit')
-    },
-    (error: unknown) => {
+    } catch (error) {
       if (signal.aborted) return
       fail(error)
       if (error instanceof DagsyncError && error.retryable) setTimeout(send, 5000)
-    },
-  )
+    }
+  })
 }
 
 function connect(): void {

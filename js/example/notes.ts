@@ -38,7 +38,10 @@ export function merge(store: IndexedDBStore, theirs: CID): Promise<void> {
   return update(store, async (ours) => {
     const bases = ours ? await mergeBases(store, ours, theirs) : []
     if (bases[0]?.equals(theirs)) return
-    if (!ours || bases[0]?.equals(ours)) return void (await bind(store, NAME, theirs))
+    if (!ours || bases[0]?.equals(ours)) {
+      await bind(store, NAME, theirs)
+      return
+    }
 
     const [mine, yours] = [await read(store, ours), await read(store, theirs)]
     const olds = await Promise.all(bases.map((base) => read(store, base)))

@@ -86,7 +86,7 @@ export function exportCar(
 }
 
 function sourceLink(car: CarSource): Link {
-  const source: object = Object(car) as object
+  const source = Object(car) as object
   if (car instanceof Blob) return streamLink({ readable: car.stream() })
   if ('getReader' in source) return streamLink({ readable: car as ReadableStream<Uint8Array> })
   const chunks =
@@ -97,7 +97,9 @@ function sourceLink(car: CarSource): Link {
       if (next.done) controller.close()
       else controller.enqueue(asBytes(next.value))
     },
-    cancel: async () => void (await chunks.return?.()),
+    cancel: async () => {
+      await chunks.return?.()
+    },
   })
   return streamLink({ readable })
 }

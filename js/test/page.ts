@@ -25,23 +25,7 @@ async function peerImport(url: string, name: string, width: number): Promise<IDB
   return store
 }
 
-/** How long `work` takes, the longest that a timer waits meanwhile, and the browser's count of tasks over 50 ms. */
-async function timed<T>(work: () => Promise<T>) {
-  let [longTasks, gap, last] = [0, 0, performance.now()]
-  const observer = new PerformanceObserver((list) => (longTasks += list.getEntries().length))
-  observer.observe({ type: 'longtask' })
-  const tick = () => ([gap, last] = [Math.max(gap, performance.now() - last), performance.now()])
-  const [ticker, start] = [setInterval(tick, 4), last]
-  const value = await work()
-  const ms = performance.now() - start
-  await new Promise((resolve) => setTimeout(resolve, 20))
-  clearInterval(ticker)
-  longTasks += observer.takeRecords().length
-  observer.disconnect()
-  return { value, ms, gap, longTasks }
-}
-
-const kit = { ...dagsync, ...dags, check, peerImport, timed }
+const kit = { ...dagsync, ...dags, check, peerImport }
 
 declare global {
   var lib: typeof kit

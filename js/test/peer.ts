@@ -11,10 +11,10 @@ import { create } from 'multiformats/hashes/digest'
 
 interface Side {
   before: { refs: Record<string, string>; blocks: string[] }
-  options: {
+  options?: {
     op?: 'pull' | 'push'
     hash?: dagsync.HashName
-    caps: string[]
+    caps?: string[]
     select?: string[]
     force?: string[]
     mirror?: boolean
@@ -33,7 +33,7 @@ interface Side {
 }
 
 const [vector = '', role = '', result = ''] = process.argv.slice(2)
-const { before, options } = (JSON.parse(readFileSync(vector, 'utf8')) as Record<string, unknown>)[role] as Side
+const { before, options = {} } = (JSON.parse(readFileSync(vector, 'utf8')) as Record<string, unknown>)[role] as Side
 const { hash } = options
 const store = new dagsync.MemoryStore({ hash })
 
@@ -95,7 +95,7 @@ async function play(): Promise<dagsync.Report | undefined> {
         new Promise((resolve, reject) => process.stdout.write(bytes, (e) => (e ? reject(e) : resolve()))),
     }),
   }
-  const { op, caps: capabilities, select = ['*'], force, mirror, repair, extras = [], allow = [] } = options
+  const { op, caps: capabilities = [], select = ['*'], force, mirror, repair, extras = [], allow = [] } = options
   if (!op)
     return dagsync.serve(streams, store, {
       capabilities,

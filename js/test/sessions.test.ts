@@ -200,7 +200,7 @@ test('every way out frees the machine', async (t) => {
       await Promise.allSettled([pull(server, store, options), server.done])
     }
   }
-  const { memory } = await core.default({} as never)
+  const { memory } = await core.default({ module_or_path: 'it is loaded already' })
   const free = t.mock.method(core.Machine.prototype, 'free')
   await round()
   assert.equal(free.mock.callCount(), 8)

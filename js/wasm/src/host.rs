@@ -84,7 +84,9 @@ impl Host {
     }
 
     async fn bindings(&self) -> StoreResult<Vec<Binding>> {
-        self.list("names").await?.ok_or_else(|| StoreError::new("the store's names returned nothing"))
+        self.list("names")
+            .await?
+            .ok_or_else(|| StoreError::new("the store's names returned nothing"))
     }
 
     async fn swap(&self, swaps: JsValue) -> StoreResult<Vec<Swapped>> {

@@ -53,16 +53,21 @@ pub fn serve(store: JsValue, options: &JsValue) -> Started {
 #[wasm_bindgen]
 pub async fn commit(store: JsValue, options: JsValue) -> Started {
     let options = &options;
-    let (name, root, base) = (field(options, "name")?, field(options, "root")?, field(options, "base")?);
+    let (name, root, base) =
+        (field(options, "name")?, field(options, "root")?, field(options, "base")?);
     let details = Commit { msg: field(options, "message")?, time: field(options, "time")? };
     let (config, mut blocks) = (config(options)?, Vec::new());
     for block in or(options, "blocks", Vec::<JsValue>::new())? {
         pause().await;
-        blocks.push(verified(&block, &config.formats).map_err(|e| Invalid(format!("blocks: {}", e.0)))?);
+        blocks.push(
+            verified(&block, &config.formats).map_err(|e| Invalid(format!("blocks: {}", e.0)))?,
+        );
     }
     let job = match (base, field(options, "merged")?) {
         (_, None) => job::commit_on(name, base, root, blocks, details, config),
-        (Some(base), Some(merged)) => job::commit_merge(name, [base, merged], root, blocks, details, config),
+        (Some(base), Some(merged)) => {
+            job::commit_merge(name, [base, merged], root, blocks, details, config)
+        }
         (None, Some(_)) => return Err(Invalid::new("merged: a merge needs a base as well")),
     };
     Machine::job(job, store)
@@ -146,7 +151,9 @@ fn config(options: &JsValue) -> Result<Config, Invalid> {
         config.compression = Compression::Off;
     }
     if let Some(words) = field::<Option<Vec<String>>>(options, "capabilities")? {
-        let known = |word: &String| Capability::from_word(word).ok_or_else(|| unknown("capabilities", word));
+        let known = |word: &String| {
+            Capability::from_word(word).ok_or_else(|| unknown("capabilities", word))
+        };
         config.capabilities = words.iter().map(known).collect::<Result<_, _>>()?;
     }
     Ok(config)
@@ -155,7 +162,8 @@ fn config(options: &JsValue) -> Result<Config, Invalid> {
 fn verified(block: &JsValue, formats: &Formats) -> Result<Block, Invalid> {
     let cid: Cid = field(block, "cid")?;
     let hash = formats.hash_of((&cid).into());
-    let hash = hash.ok_or_else(|| Invalid(format!("the hash function of {cid} is not supported")))?;
+    let hash =
+        hash.ok_or_else(|| Invalid(format!("the hash function of {cid} is not supported")))?;
     Block::verify(hash, cid, field(block, "bytes")?)
         .ok_or_else(|| Invalid(format!("the bytes do not hash to {cid}")))
 }

@@ -2,7 +2,9 @@
 
 use std::num::NonZeroU64;
 
-use dagsync::{Bytes, Cid, Formats, HashFn, Holes, Multihash, Name, Path, Pattern, Selection, Target};
+use dagsync::{
+    Bytes, Cid, Formats, HashFn, Holes, Multihash, Name, Path, Pattern, Selection, Target,
+};
 use js_sys::{Array, Object, Reflect, TypeError, Uint8Array};
 use wasm_bindgen::prelude::*;
 
