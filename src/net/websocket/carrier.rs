@@ -93,12 +93,18 @@ struct Source {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Patience {
     Until(Option<Instant>),
-    /// For one read of the socket. Then it is `Spent`, and reads are `Interrupted`.
+    /// For one read of the socket that waits. If that brings plenty, more may be `Ready`.
     Once,
-    Spent,
+    /// For so many reads that do not wait. Further ones are `Interrupted`.
+    Ready(usize),
 }
 
 impl Patience {
+    /// Large reads let a sink hash on several cores.
+    const READY: Self = Self::Ready(32);
+    /// A shorter read has probably emptied the socket.
+    const PLENTY: usize = 8 << 10;
+
     pub(super) fn within(timeout: Option<Duration>) -> Self {
         Self::Until(timeout.and_then(|timeout| Instant::now().checked_add(timeout)))
     }
@@ -107,23 +113,42 @@ impl Patience {
 impl Read for Source {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut socket = &self.carrier.socket;
-        match self.patience {
-            Patience::Spent => return Err(io::ErrorKind::Interrupted.into()),
-            Patience::Once => self.patience = Patience::Spent,
-            Patience::Until(deadline) => {
-                let left = deadline.map(|it| it.saturating_duration_since(Instant::now()));
-                if left == Some(Duration::ZERO) {
-                    return Err(io::ErrorKind::TimedOut.into());
-                }
-                // macOS refuses once the peer has closed, and then no read waits.
-                _ = socket.set_read_timeout(left);
+        let (read, next) = match self.patience {
+            Patience::Ready(0) => return Err(io::ErrorKind::Interrupted.into()),
+            Patience::Ready(reads) => {
+                // A keepalive that meets a full socket meanwhile is skipped, as after a timeout.
+                socket.set_nonblocking(true)?;
+                let read = socket.read(buffer);
+                socket.set_nonblocking(false)?;
+                let emptied = read.as_ref().is_err_and(is_timeout);
+                let read = if emptied { Err(io::ErrorKind::Interrupted.into()) } else { read };
+                (read, Patience::Ready(reads - 1))
             }
+            Patience::Once => (socket.read(buffer), Patience::READY),
+            Patience::Until(deadline) => return read_until(socket, buffer, deadline),
+        };
+        let is_plenty =
+            read.as_ref().is_ok_and(|&count| count >= Patience::PLENTY.min(buffer.len()));
+        self.patience = if is_plenty { next } else { Patience::Ready(0) };
+        read
+    }
+}
+
+fn read_until(
+    mut socket: &TcpStream,
+    buffer: &mut [u8],
+    end: Option<Instant>,
+) -> io::Result<usize> {
+    loop {
+        let left = end.map(|end| end.saturating_duration_since(Instant::now()));
+        if left == Some(Duration::ZERO) {
+            return Err(io::ErrorKind::TimedOut.into());
         }
-        loop {
-            match socket.read(buffer) {
-                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
-                read => return read,
-            }
+        // macOS refuses once the peer has closed, and then no read waits.
+        _ = socket.set_read_timeout(left);
+        match socket.read(buffer) {
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            read => return read,
         }
     }
 }
@@ -142,6 +167,13 @@ impl Inlet {
 
     pub(super) fn set_patience(&mut self, patience: Patience) {
         self.source.get_mut().patience = patience;
+    }
+
+    /// Has further reads take only what has arrived.
+    pub(super) fn stop_waiting(&mut self) {
+        if self.source.get_ref().patience == Patience::Once {
+            self.set_patience(Patience::READY);
+        }
     }
 
     /// Stops writing and discards input for a moment, since a reset could erase what was last sent.

@@ -153,11 +153,11 @@ impl Read for WebSocket {
     /// pings or with a frame that it trickles.
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut count = 0;
+        self.inlet.set_patience(Patience::Once);
         while count < buffer.len() {
             if self.unread.is_empty() {
                 // The decoder can use its buffer again only once nothing points into it.
                 self.unread = Bytes::new();
-                self.inlet.set_patience(if count == 0 { Patience::Once } else { Patience::Spent });
                 match self.postponed.take().unwrap_or_else(|| self.receive()) {
                     Ok(data) if !data.is_empty() => self.unread = data,
                     other if count == 0 => return other.map(|_| 0),
@@ -169,6 +169,7 @@ impl Read for WebSocket {
                 }
             }
             count += (&mut self.unread).reader().read(&mut buffer[count..])?;
+            self.inlet.stop_waiting();
         }
         Ok(count)
     }
@@ -208,10 +209,17 @@ impl Connection for WebSocket {
 }
 
 impl Drop for WebSocket {
-    /// Says goodbye, if that takes no waiting.
+    /// Says goodbye, if there is room for that. A server then waits a moment for the reply, since a
+    /// proxy or a browser takes a reset for a failure.
     fn drop(&mut self) {
-        if self.inlet.outlet.0.socket.set_nonblocking(true).is_ok() {
-            _ = self.close(CloseCode::Normal, "");
+        let carrier = self.inlet.outlet.0.clone();
+        if self.open
+            && carrier.socket.set_nonblocking(true).is_ok()
+            && self.close(CloseCode::Normal, "").is_ok()
+            && self.encoder.role == Role::Server
+            && carrier.socket.set_nonblocking(false).is_ok()
+        {
+            self.inlet.hang_up();
         }
     }
 }
