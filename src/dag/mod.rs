@@ -38,6 +38,7 @@ pub(crate) use expand::Expanded;
 pub(crate) use graph::{Graph, Node};
 pub(crate) use intake::Intake;
 pub(crate) use reach::Reach;
+pub(crate) use sample::Sample;
 pub(crate) use search::{Effort, Search};
 pub(crate) use set::{BlockSet, Boundary, NodeSet, Sections, without_repeats};
 

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use dagsync::job::{self, Commit};
 use dagsync::{
-    Cid, Config, Conflict, Error, MemoryStore, Pull, Push, Status, Store, Target, blocking,
+    Cid, Config, Conflict, Error, MemoryStore, Policy, Pull, Push, Selection, Session, Status,
+    Store, Target, blocking,
 };
 use fastrand::Rng;
 
-use crate::common::dags::{chain, leaf, map, revision};
+use crate::common::dags::{Tree, chain, leaf, map, revision};
 use crate::common::probe::Probe;
 use crate::common::trees::{merge_of, root};
 use crate::common::{naive, name, pair};
@@ -164,24 +165,85 @@ fn negotiation_finds_what_is_shared_behind_a_merged_line() {
 }
 
 #[test]
-fn a_diverged_history_takes_three_round_trips_and_its_source_reads_what_changed() {
-    let reads = [6_000, 24_000].map(|shared| {
-        let (source, main) = (Probe::default(), name("main"));
-        let base = *chain(&source.inner, &main, "shared", shared).last().unwrap();
-        let sink = Probe::new(&source.inner.fork());
-        let ours = chain(&sink.inner, &main, "ours", 100)[99];
-        let theirs = chain(&source.inner, &main, "theirs", 100)[99];
+fn a_diverged_history_takes_three_round_trips_and_both_ends_read_what_changed() {
+    let reads = [3_000, 12_000].map(|shared| {
+        let (origin, main) = (MemoryStore::new(), name("main"));
+        let edit = |store: &MemoryStore, tree: &mut Tree, label: &str, tip, count| {
+            (0..count).fold(tip, |prev, i| {
+                let root = tree.edit(store, i * 7 % 16, leaf(store, format!("{label} {i}")));
+                Some(revision(store, root, prev))
+            })
+        };
+        // The shared revisions came in one sync, so only the last of them has ever been a target.
+        let mut tree = Tree::new(&origin, 4, 2, |i| leaf(&origin, i));
+        let base = edit(&origin, &mut tree, "shared", None, shared);
+        origin.set(&main, base.unwrap());
+        let [(source, theirs), (sink, ours)] = ["theirs", "ours"].map(|side| {
+            let store = origin.fork();
+            let tip = edit(&store, &mut tree.clone(), side, base, 100).unwrap();
+            store.set(&main, tip);
+            (store, tip)
+        });
 
-        let sync = pair::pull(Pull::all(), &source, &sink);
-        assert_eq!(sync.client.report().status("main"), Some(Status::Conflict(Conflict::Diverged)));
-        assert_eq!(sync.round_trips, 3);
-        assert!(sync.client.report().progress.blocks <= 2 * (100 + 100 / 8));
-        assert!(sink.work().reads < shared + 1000);
-        assert_eq!(bases(&sink, ours, theirs).unwrap(), [base]);
-        assert!(sink.work().reads < 1000);
-        source.work().reads
+        let [pulled, pushed] = [false, true].map(|push| {
+            let [source, sink] = [&source, &sink].map(|store| Probe::new(&store.fork()));
+            let sync = match push {
+                false => pair::pull(Pull::all().force(Selection::all()), &source, &sink),
+                true => {
+                    let server = Session::serve(Policy::default().push(true).force(true));
+                    let client = Session::push(Push::all().force(Selection::all()));
+                    pair::run(client, &source, server, &sink)
+                }
+            };
+            assert_eq!(sync.client.report().status("main"), Some(Status::Forced));
+            assert_eq!(sync.client.report().progress.blocks, 4 * 100);
+            assert!(push || sync.round_trips == 3);
+            let reads = [source.work().reads, sink.work().reads];
+            assert_eq!(bases(&sink, ours, theirs).unwrap(), [base.unwrap()]);
+            assert!(sink.work().reads < 1000);
+            reads
+        });
+        [pulled, pushed].concat()
     });
-    assert!(reads[0] == reads[1] && reads[0] < 1000, "{reads:?}");
+    assert!(reads[0] == reads[1] && reads[0].iter().all(|&it| it < 3000), "{reads:?}");
+}
+
+#[test]
+fn a_fork_beyond_the_first_ancestors_takes_one_more_round_trip() {
+    for (own, round_trips) in [(1024, 3), (1025, 4)] {
+        let (source, main) = (MemoryStore::new(), name("main"));
+        chain(&source, &main, "shared", 2000);
+        let sink = source.fork();
+        chain(&sink, &main, "ours", own);
+        chain(&source, &main, "theirs", 1);
+        let sync = pair::pull(Pull::all(), &source, &sink);
+        assert_eq!(sync.round_trips, round_trips);
+        assert!(sync.client.report().progress.blocks <= 2 * (1 + 1024 / 8));
+    }
+}
+
+#[test]
+fn a_tip_that_the_source_gains_during_negotiation_stays_unacked() {
+    let (source, main) = (MemoryStore::new(), name("main"));
+    chain(&source, &main, "shared", 2000);
+    let sink = source.fork();
+    chain(&sink, &main, "ours", 1);
+    chain(&source, &main, "theirs", 1);
+    let said = pair::pull(Pull::all(), &source, &sink.fork()).client.wrote;
+
+    let mut server = Session::serve(Policy::default());
+    server.feed(said);
+    while server.outcome().is_none() {
+        if server.progress().rounds == 1 {
+            pair::pull(Pull::nothing().fetch(name("ours"), main.clone(), None), &sink, &source);
+        }
+        if server.output().pop().is_none() {
+            let request = server.next_request().unwrap();
+            server.answer(request.serve(&source));
+        }
+    }
+    assert_eq!(source.target(&name("ours")), sink.target(&main));
+    assert_eq!(server.outcome().unwrap().unwrap().progress.rounds, 3);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use cid::Cid;
 use hashbrown::{HashMap, HashSet};
 
 use super::plan::{MAX_HAVES, Plan};
-use crate::dag::{Dag, Force, Graph, Node, Update, without_repeats};
+use crate::dag::{Dag, Force, Graph, Node, Sample, Update, without_repeats};
 use crate::error::{Corrupt, Error, Violation};
 use crate::format::{HashFn, Multihash, Path, Resolver, Step};
 use crate::machine::Stage;
@@ -77,15 +77,57 @@ pub(super) async fn negotiate(
     }
     let unacked = dag.graph.known(haves.iter().filter(|have| !acked.contains(have)));
     let offered = dag.graph.known(&haves);
-    let ancestors = dag.sample(&unacked, &offered, MAX_HAVES).await?;
-    let (acked, resolved) = offer(peer, &dag.graph.cids(&ancestors), true).await?;
-    if !resolved.is_empty() {
-        return Err(MISCOUNTED.into());
-    }
-    terms.ancestors = dag.graph.known(&acked);
+    terms.ancestors = offer_ancestors(peer, dag, &unacked, &offered).await?;
     terms.acked.extend(&terms.ancestors);
     terms.targets.extend(unacked);
     Ok(Negotiated::Pack(terms))
+}
+
+/// Offers ancestors of the unacked `tips` until negotiation ends, and returns those that are acked.
+async fn offer_ancestors(
+    peer: &mut Peer,
+    dag: &mut Dag,
+    tips: &[Node],
+    offered: &[Node],
+) -> Result<Vec<Node>, Error> {
+    /// The most roots of a `have` that is written while the source may be writing too.
+    const MAX_EDGE: usize = 16;
+    // A source that is told the very revision of the fork need not look at what lies under it.
+    let dense = (MAX_HAVES / tips.len().max(1)).max(32) as u64;
+    let (dense, mut depth, max) = match peer.can(Capability::Repair) && !tips.is_empty() {
+        true => (dense, 1024, 2 * MAX_HAVES),
+        false => (32, u64::MAX, MAX_HAVES),
+    };
+    let (mut sample, mut nodes) = (Sample::new(tips, offered, dense), Vec::new());
+    let mut acked = Vec::new();
+    loop {
+        nodes.extend(sample.take(dag, depth, max - nodes.len()).await?);
+        depth = depth.saturating_mul(32);
+        let edge = dag.graph.cids(&sample.edge());
+        if edge.len() > MAX_EDGE {
+            continue;
+        }
+        let mut haves = dag.graph.cids(&core::mem::take(&mut nodes));
+        if edge.is_empty() {
+            peer.send(&Have { roots: &haves, last: true });
+            acked.extend(recv_later_ack(peer, &haves).await?);
+            break;
+        }
+        // A tip stays unacked, so the pack cannot follow this `have`. It follows the next, which
+        // need not wait, if the source holds all that the walk has yet to read.
+        haves.push(dag.graph.cid(tips[0]));
+        [&haves, &edge].into_iter().for_each(|roots| peer.send(&Have { roots, last: false }));
+        acked.extend(recv_later_ack(peer, &haves).await?);
+        if acked.last() == haves.last() {
+            return Err(Violation::Contradiction("it acks a root that it has left out").into());
+        }
+        let held = recv_later_ack(peer, &edge).await?;
+        acked.extend(&held);
+        if held == edge {
+            break;
+        }
+    }
+    Ok(dag.graph.known(&acked))
 }
 
 async fn build_filter(dag: &Dag, choice: &Filter) -> Result<Option<Bloom>, Error> {
@@ -146,6 +188,16 @@ async fn offer(
     last: bool,
 ) -> Result<(Vec<Cid>, Vec<Resolved>), Error> {
     peer.send(&Have { roots: haves, last });
+    recv_ack(peer, haves).await
+}
+
+/// An `ack` after the first, which resolves no path.
+async fn recv_later_ack(peer: &mut Peer, haves: &[Cid]) -> Result<Vec<Cid>, Error> {
+    let (acked, resolved) = recv_ack(peer, haves).await?;
+    if resolved.is_empty() { Ok(acked) } else { Err(MISCOUNTED.into()) }
+}
+
+async fn recv_ack(peer: &mut Peer, haves: &[Cid]) -> Result<(Vec<Cid>, Vec<Resolved>), Error> {
     let (acked, resolved) = match peer.recv().await? {
         Message::Ack { roots, resolved } => (roots, resolved),
         other => return Err(out_of_turn("ack", &other)),

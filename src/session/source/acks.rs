@@ -16,6 +16,8 @@ pub(super) struct Acks {
     pub(super) scope: Selection,
     /// Whether to keep quiet about what no name reaches, even if every name is in scope.
     discreet: bool,
+    /// A have is judged once, even if its blocks arrive in the meantime.
+    judged: NodeSet,
     acked: NodeSet,
     /// The wanted roots and the marked haves.
     pub(super) tips: Vec<Node>,
@@ -33,8 +35,20 @@ pub(super) struct Acks {
 impl Acks {
     pub(super) fn new(scope: Selection, discreet: bool) -> Self {
         let (acked, closure, tips, gaps, all, treeless) = Default::default();
-        let (has_holes, forgives) = (false, false);
-        Self { scope, discreet, acked, tips, closure, gaps, has_holes, forgives, all, treeless }
+        let (has_holes, forgives, judged) = Default::default();
+        Self {
+            scope,
+            discreet,
+            judged,
+            acked,
+            tips,
+            closure,
+            gaps,
+            has_holes,
+            forgives,
+            all,
+            treeless,
+        }
     }
 
     /// Adds the complete ones among `haves` to `exclusion`. Returns them, and whether that is all.
@@ -49,7 +63,7 @@ impl Acks {
         let all_known = known.len() == haves.len();
         let mut offered = without_repeats(known);
         let fresh: Vec<_> =
-            offered.iter().copied().filter(|&have| !self.acked.contains(have)).collect();
+            offered.iter().copied().filter(|&have| self.judged.insert(have)).collect();
 
         // A have is nearly always a former target here, and its mark vouches for it.
         let (marked, unmarked) = dag.marks(&fresh, &self.scope).await?;
