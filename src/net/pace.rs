@@ -14,8 +14,8 @@ pub(super) struct Paced<S> {
     /// The level that the host started with.
     usual: u8,
     last_write: Instant,
-    /// Whether nothing has been read since then.
-    unanswered: bool,
+    /// Whether there was one, and so a read may be its answer.
+    has_written: bool,
 }
 
 impl<S> Paced<S> {
@@ -28,7 +28,7 @@ impl<S> Paced<S> {
             dial,
             pacer: Pacer::default(),
             last_write: Instant::now(),
-            unanswered: false,
+            has_written: false,
         }
     }
 }
@@ -37,12 +37,12 @@ impl<S: Read> Read for Paced<S> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         // Many small pulls, with rests between them, say nothing of the link.
         if self.port.progress().stage == Stage::Waiting {
-            (self.pacer, self.unanswered) = (Pacer::default(), false);
+            (self.pacer, self.has_written) = (Pacer::default(), false);
             self.dial.set(self.usual);
         }
         let count = self.stream.read(buffer)?;
         // Buffers hide the speed of a link for megabytes. Until they fill, its length is a hint.
-        if std::mem::take(&mut self.unanswered) && !self.pacer.judged {
+        if self.has_written && !self.pacer.judged {
             let far = self.last_write.elapsed() >= Pacer::FAR;
             self.dial.set(if far { Pacer::FAR_LEVEL } else { self.usual });
         }
@@ -59,7 +59,7 @@ impl<S: Write> Write for Paced<S> {
         let start = Instant::now();
         let (count, end) = (self.stream.write_vectored(slices)?, Instant::now());
         let elapsed = end - std::mem::replace(&mut self.last_write, end);
-        self.unanswered = true;
+        self.has_written = true;
         self.dial.set(self.pacer.wrote(count, end - start, elapsed, self.dial.get()));
         Ok(count)
     }

@@ -1,7 +1,9 @@
 //! Cuts the sections of a pack into batches, and sends each plain or compressed.
 //!
 //! Every choice depends only on the sections, the bases and the level. While the walk gathers one
-//! batch, up to two before it are being compressed, and the host writes the one before those.
+//! batch, up to two before it are being compressed, and the host writes the one before those. A
+//! batch may be sent as soon as it is ready, but what came of it counts only once it is the oldest
+//! of three, so that no choice depends on timing.
 
 use alloc::{collections::VecDeque, vec::Vec};
 use core::mem;
@@ -48,6 +50,19 @@ struct Open {
 enum Sealed {
     Plain(Output),
     Encoding { encoding: Encoding, on_trial: bool },
+    Sent(Lesson),
+}
+
+/// What a batch tells of those to come.
+enum Lesson {
+    Nothing,
+    Shrank {
+        matched: bool,
+    },
+    /// It went plain after all. `trial` is its size, if it was noise that had bases.
+    Failed {
+        trial: Option<usize>,
+    },
 }
 
 impl Batcher {
@@ -97,7 +112,7 @@ impl Batcher {
             return Ok(());
         }
         while self.queue.len() >= Self::DEPTH {
-            self.send_oldest(dag).await;
+            self.retire(dag).await;
         }
         dag.port.count(|progress| {
             progress.blocks += nodes.len() as u64;
@@ -129,6 +144,7 @@ impl Batcher {
             self.target = Self::PLAIN.min(self.max_target);
             self.queue.push_back((Sealed::Plain(sections), size));
         } else {
+            self.send_ready(dag).await;
             let mut workspace = self.spare.pop().unwrap_or_default();
             let max_prefix = self.max_target + self.max_target / 2 + (512 << 10);
             outcome = outcome.and(prefix::gather(dag, &chosen, max_prefix, &mut workspace).await);
@@ -152,9 +168,7 @@ impl Batcher {
                 self.target = (4 * self.target).min(fits.max(Self::PLAIN)).min(self.max_target);
             }
         }
-        while matches!(self.queue.front(), Some((Sealed::Plain(_), _))) {
-            self.send_oldest(dag).await;
-        }
+        self.send_ready(dag).await;
         self.account(dag);
         outcome
     }
@@ -162,48 +176,78 @@ impl Batcher {
     /// Sends all that is sealed.
     pub(super) async fn flush(&mut self, dag: &Dag) {
         while !self.queue.is_empty() {
-            self.send_oldest(dag).await;
+            self.retire(dag).await;
         }
         self.spare.clear();
         self.account(dag);
     }
 
-    async fn send_oldest(&mut self, dag: &Dag) {
-        let (mut out, mut waited) = (Output::default(), false);
-        match self.queue.pop_front() {
-            None => {}
-            Some((Sealed::Plain(sections), size)) => {
-                out.push(|out| varint::put(out, 2 * size as u64), Bytes::new());
-                out.append(sections);
+    /// Sends those of the oldest batches that need no more work.
+    pub(super) async fn send_ready(&mut self, dag: &Dag) {
+        for place in 0..self.queue.len() {
+            match &self.queue[place].0 {
+                Sealed::Encoding { encoding, .. } if !encoding.is_finished() => {
+                    break;
+                }
+                _ => self.send(dag, place).await,
             }
-            Some((Sealed::Encoding { encoding, on_trial }, _)) => {
+        }
+        while let Some((Sealed::Sent(Lesson::Nothing), _)) = self.queue.front() {
+            self.queue.pop_front();
+        }
+    }
+
+    /// Sends the oldest batch if that is still to do, and learns from it.
+    async fn retire(&mut self, dag: &Dag) {
+        self.send(dag, 0).await;
+        match self.queue.pop_front() {
+            Some((Sealed::Sent(Lesson::Shrank { matched }), _)) => {
+                (self.matched, self.fruitless, self.rest) = (matched, 0, 0);
+            }
+            Some((Sealed::Sent(Lesson::Failed { trial }), _)) => {
+                self.matched = false;
+                if let Some(size) = trial {
+                    self.fruitless += size;
+                    self.rest = self.fruitless;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    async fn send(&mut self, dag: &Dag, place: usize) {
+        let mut out = Output::default();
+        let lesson = match mem::replace(&mut self.queue[place].0, Sealed::Sent(Lesson::Nothing)) {
+            Sealed::Sent(lesson) => lesson,
+            Sealed::Plain(sections) => {
+                out.push(|out| varint::put(out, 2 * sections.remaining() as u64), Bytes::new());
+                out.append(sections);
+                dag.port.write_all(out);
+                Lesson::Nothing
+            }
+            Sealed::Encoding { encoding, on_trial } => {
                 // The link has work to do while this waits.
                 dag.port.drained().await;
-                waited = true;
                 let (encoded, workspace) = encoding.finish();
                 self.spare.push(workspace);
-                self.matched = matches!(&encoded, Encoded::Batch(batch) if batch.frame.len() < batch.size / 64);
-                match encoded {
+                let lesson = match encoded {
                     Encoded::Batch(batch) => {
-                        (self.fruitless, self.rest) = (0, 0);
                         out.push(|out| batch.put_head(out), batch.frame.clone());
+                        Lesson::Shrank { matched: batch.frame.len() < batch.size / 64 }
                     }
                     Encoded::Plain(sections) => {
                         let size = sections.len();
-                        if on_trial {
-                            self.fruitless += size;
-                            self.rest = self.fruitless;
-                        }
                         out.push(|out| varint::put(out, 2 * size as u64), sections);
+                        Lesson::Failed { trial: on_trial.then_some(size) }
                     }
-                }
+                };
+                dag.port.write_all(out);
+                // A host holds back short output to join it with more, but this is much work for the sink.
+                dag.port.drained().await;
+                lesson
             }
-        }
-        dag.port.write_all(out);
-        // A host holds back short output to join it with more, but this is much work for the sink.
-        if waited {
-            dag.port.drained().await;
-        }
+        };
+        self.queue[place] = (Sealed::Sent(lesson), 0);
     }
 
     fn account(&self, dag: &Dag) {

@@ -61,6 +61,11 @@ impl Encoding {
         Self { state, join: spawn.map(|spawn| spawn(Box::new(work))) }
     }
 
+    /// Whether the host's thread has done the work.
+    pub(super) fn is_finished(&self) -> bool {
+        self.state.try_lock().is_some_and(|state| state.encoded.is_some())
+    }
+
     /// Waits for the host's thread, or does the work that no thread has done.
     pub(super) fn finish(self) -> (Encoded, Workspace) {
         self.join.into_iter().for_each(|join| join());

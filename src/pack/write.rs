@@ -215,6 +215,9 @@ impl Packer {
         stack: &[Task],
         speculate: bool,
     ) -> Result<Fetched, Error> {
+        if let Framing::Batches(batcher) = &mut self.framing {
+            batcher.send_ready(dag).await;
+        }
         // What lies beside a chain is needed only after all of it.
         if !speculate {
             self.lookahead.follow(dag, node, &self.rules).await?;
