@@ -38,10 +38,13 @@ impl<'a> Node<'a> {
 
     /// The canonical encoding, which has `Links` before `Data`.
     pub fn encode(&self) -> Vec<u8> {
-        let (mut block, mut entry) = (Vec::new(), Vec::new());
+        let mut block = Vec::with_capacity(64 * self.links.len());
+        let (mut entry, mut hash) = (Vec::new(), Vec::new());
         for Entry { link, name, size } in &self.links {
             entry.clear();
-            put_bytes(&mut entry, 1, &link.to_bytes());
+            hash.clear();
+            link.put(&mut hash);
+            put_bytes(&mut entry, 1, &hash);
             name.inspect(|name| put_bytes(&mut entry, 2, name));
             size.inspect(|&size| put_uint(&mut entry, 3, size));
             put_bytes(&mut block, 2, &entry);

@@ -14,11 +14,12 @@ pub(crate) fn config() -> Config {
     config
 }
 
-/// The settings of a source, which compresses beside its walk.
+/// The settings of a source, which compresses beside its walk. A server may be the sink instead.
 pub(crate) fn source(compression: Compression) -> Config {
     let mut config = Config::default();
     config.compression = compression;
     config.spawn = Some(spawn);
+    config.spread = Some(spread);
     config
 }
 
