@@ -2,12 +2,14 @@
 //!
 //!     cargo bench --features cli --bench field -- [real] [peers] [sweep] [scale] [live] [OPTIONS]
 //!
-//! It needs Linux, GNU time, git, rsync, kubo, pip and sshd, and 15 GB free in `$TMPDIR`.
+//! It needs Linux, GNU time, git, rsync, kubo, pip, nginx and sshd, and 15 GB free in `$TMPDIR`.
 
 #![allow(dead_code, reason = "the helpers of the tests do more than is needed here")]
 
 #[path = "../../tests/common/mod.rs"]
 mod common;
+#[path = "../../tests/cli/nginx.rs"]
+mod nginx;
 #[path = "../../tests/cli/sshd.rs"]
 mod sshd;
 #[path = "../../tests/cli/world.rs"]

@@ -8,6 +8,7 @@ use std::thread;
 
 use super::Sweep;
 use crate::measure::same_stores;
+use crate::nginx::Nginx;
 use crate::sshd::sshd;
 use crate::world::succeeds;
 
@@ -83,6 +84,11 @@ impl Sweep<'_> {
             let server = self.world.serve(&format!("source serve --listen {WEBSOCKET}"));
             self.copy("pull, WebSocket", &format!("copy pull {}", server.address));
             self.push("push, WebSocket", WEBSOCKET);
+        }
+        if self.has("pull", "https://") {
+            let root = format!("root {};", self.world.path("source").display());
+            let nginx = Nginx::start(&self.world.path("nginx"), &root);
+            self.copy("pull, HTTPS", &format!("copy pull https://{}", nginx.address));
         }
     }
 

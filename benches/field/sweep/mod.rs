@@ -85,7 +85,8 @@ impl Sweep<'_> {
     }
 
     fn time(&mut self, job: &'static str, reset: &str, line: &str, check: &str) -> Sample {
-        let command = with_key(&self.world, "free", line);
+        let mut command = with_key(&self.world, "free", line);
+        command.env("SSL_CERT_FILE", self.world.path("nginx/certificate.pem"));
         let run = |_| {
             self.turn.pass();
             measure::once(&self.world, reset, &command, check)
