@@ -10,7 +10,7 @@ use core::mem;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::bases::Bases;
+use super::bases::{Bases, Origin};
 use super::encode::{Encoded, Encoding, Workspace};
 use super::{noise, prefix};
 use crate::dag::{Dag, Exclusion, Node};
@@ -69,6 +69,8 @@ impl Batcher {
     /// A cut loses the batch in flight, so the first is small.
     const FIRST: usize = 128 << 10;
     const LARGEST: usize = 4 << 20;
+    /// An update loses nothing by shorter batches, and its two ends then work side by side sooner.
+    const LARGEST_UPDATE: usize = 1 << 20;
     /// Noise is sent while it is still in the cache.
     const PLAIN: usize = 256 << 10;
     const DEPTH: usize = 2;
@@ -167,6 +169,9 @@ impl Batcher {
             if !noise || self.fruitless == 0 {
                 self.target = (4 * self.target).min(fits.max(Self::PLAIN)).min(self.max_target);
             }
+            if chosen.iter().any(|(_, origin)| matches!(origin, Origin::Have(_))) {
+                self.target = self.target.min(Self::LARGEST_UPDATE);
+            }
         }
         self.send_ready(dag).await;
         self.account(dag);
@@ -186,9 +191,7 @@ impl Batcher {
     pub(super) async fn send_ready(&mut self, dag: &Dag) {
         for place in 0..self.queue.len() {
             match &self.queue[place].0 {
-                Sealed::Encoding { encoding, .. } if !encoding.is_finished() => {
-                    break;
-                }
+                Sealed::Encoding { encoding, .. } if !encoding.is_finished() => break,
                 _ => self.send(dag, place).await,
             }
         }
