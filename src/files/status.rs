@@ -130,8 +130,10 @@ impl<'a> Survey<'a> {
         let Some(mut scan) = scan? else { return Ok(None) };
         let known = early.unwrap_or_else(known);
         let (recalled, files) = (known.recall(&mut scan), scan.files(|file| file.node.is_none()));
-        let saves = saves && !files.is_empty();
-        if files.iter().map(|located| located.file.size).fold(0, u64::saturating_add) > bound.1 {
+        let bytes = files.iter().map(|located| located.file.size).fold(0, u64::saturating_add);
+        // To remember a file is to flush it and rewrite the cache. A few are sooner read again.
+        let saves = saves && (files.len() > flush::FEW || bytes > 8 << 20);
+        if bytes > bound.1 {
             return Ok(None);
         }
         let go_on = &mut |_| ControlFlow::Continue(());
