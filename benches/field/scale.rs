@@ -53,7 +53,11 @@ fn blocks(depth: u32, options: &Options) -> (Sample, Sample) {
     let source = DiskStore::open(world.path("source")).unwrap();
     let mut edits = Vec::new();
     for i in 0..often(runs) {
-        let root = tree.edit(&world.memory, i * 7919, leaf(&world.memory, format!("edit {i}")));
+        let root = tree.edit(
+            &world.memory,
+            i * 7919 % 10usize.pow(depth),
+            leaf(&world.memory, format!("edit {i}")),
+        );
         world.memory.commit(&name("main"), root);
         pair::push(Push::all(), &world.memory, &source).client.report();
         edits.push(median(

@@ -79,6 +79,12 @@ impl Sweep<'_> {
             overlay(&memory, base, tree(&memory, "edited", &Vec::from_iter(edited.cloned())))
         });
         let first = revision(&memory, base, None);
+        for (store, tree) in [("near", ours), ("far", theirs)] {
+            for tip in [first, revision(&memory, tree, Some(first))] {
+                memory.set(&name("ours"), tip);
+                self.store(store);
+            }
+        }
         for (ours, theirs) in [
             (first, first),
             (revision(&memory, ours, Some(first)), revision(&memory, theirs, Some(first))),
@@ -91,12 +97,7 @@ impl Sweep<'_> {
         self.time("diff", ":", "source diff ours~1 ours", listed);
         let merged = "test $(dagsync --store copy diff ours~2 ours | wc -l) = 20";
         self.time("merge", &fresh("source"), "copy merge ours theirs", merged);
-        self.run("cp -a source far; dagsync --store far bind ours theirs --force");
-        let reset = format!(
-            "{}; dagsync --store copy rm theirs; dagsync --store copy gc --now",
-            fresh("source")
-        );
-        self.time("pull --merge", &reset, "copy pull far ours --merge", merged);
+        self.time("pull --merge", &fresh("near"), "copy pull far --merge", merged);
     }
 
     /// A shared history, then a hundred revisions on each side.

@@ -21,10 +21,10 @@ const GROUPS: [(&str, fn(&mut Sweep<'_>)); 10] = [
     ("names", |it| it.names()),
     ("chain", |it| it.chain()),
     ("diverged", |it| it.diverged()),
-    ("merge, nested", |it| {
+    ("nested merge", |it| {
         it.merge(|i| format!("{:02}/{:02}/{:02}", i / 10_000, i / 100 % 100, i % 100))
     }),
-    ("merge, flat", |it| it.merge(|i| format!("entry-{i:06}.dat"))),
+    ("flat merge", |it| it.merge(|i| format!("entry-{i:06}.dat"))),
 ];
 
 pub(crate) fn run(options: &Options) {
