@@ -258,7 +258,7 @@ impl Store for Handle {
 
     fn marks(&self, roots: &[Cid], scope: &Selection) -> StoreResult<Vec<Option<Mark>>> {
         self.sessions.inform();
-        Ok(self.read(|views| roots.iter().map(|root| views[0].mark(root, scope)).collect())?)
+        Ok(self.read(|views| views[0].marks(roots, scope))?)
     }
 
     fn newer(&self, keys: &[Multihash], Mark(mark): Mark) -> StoreResult<Vec<bool>> {

@@ -39,7 +39,7 @@ pub trait Durable: Store + Send + Sync {
     /// The zstd level of new segments, or `None` if they are plain.
     fn compression(&self) -> StoreResult<Option<u8>>;
 
-    /// Sets that level, for every process. The default is 3, and zstd's highest is 22.
+    /// Sets that level, for every process. The default is 2, and zstd's highest is 22.
     fn set_compression(&self, level: Option<u8>) -> StoreResult<()>;
 }
 

@@ -93,7 +93,7 @@ impl Unbound {
 }
 
 impl Head {
-    pub(crate) const LEVEL: u64 = 3;
+    pub(crate) const LEVEL: u64 = 2;
     pub(crate) const UNBOUND_NAMES: usize = 16;
     const MAX_UNBOUND: usize = 64;
     /// How many later commits a writer can look past to find its own.

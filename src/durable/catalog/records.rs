@@ -7,7 +7,7 @@ use super::view::View;
 use crate::durable::backend::File;
 use crate::durable::encoding::{Field, fields, parse_name};
 use crate::durable::fault::Result;
-use crate::durable::index::{self, Entry};
+use crate::durable::index::{self, Entry, prefix};
 use crate::durable::segment::Segment;
 use crate::format::{Holes, Link, Name, Selection};
 use crate::host::unix_time;
@@ -142,6 +142,15 @@ impl View {
         Ok(self.scan(&key, &key)?.find_map(mark))
     }
 
+    /// Many marks. In the order of their keys, they touch each page once.
+    pub(crate) fn marks(&self, roots: &[Cid], scope: &Selection) -> Result<Vec<Option<Mark>>> {
+        let mut marks = vec![None; roots.len()];
+        for at in by_digest(roots.iter().enumerate()) {
+            marks[at] = self.mark(&roots[at], scope)?;
+        }
+        Ok(marks)
+    }
+
     /// The names whose targets have no mark.
     pub(crate) fn unmarked(&self) -> Result<Vec<(Name, Cid)>> {
         let (mut unmarked, all) = (Vec::new(), Selection::all());
@@ -208,12 +217,8 @@ impl View {
         }
         // In the order of their keys, many marks touch each page once.
         let done_at = (0..swaps.len()).filter(|&at| results[at] == Swapped::Done);
-        let root = |at: usize| {
-            Some((swaps[at].0.new.as_ref()?.hash().digest().first_chunk::<8>().copied(), at))
-        };
-        let mut roots: Vec<_> = done_at.filter_map(root).collect();
-        roots.sort_unstable();
-        for (Swap { name, new, .. }, _, holes) in roots.into_iter().map(|(_, at)| &swaps[at]) {
+        let roots = done_at.filter_map(|at| Some((at, swaps[at].0.new.as_ref()?)));
+        for (Swap { name, new, .. }, _, holes) in by_digest(roots).map(|at| &swaps[at]) {
             let root = new.and_then(|new| holes.marked(&new));
             root.iter().try_for_each(|root| self.add_mark(root, name, &all))?;
         }
@@ -266,6 +271,13 @@ impl View {
     fn by_file<T: Field>(&self, kind: &[u8]) -> Result<HashMap<File, T>> {
         self.all(kind, |mut file, value| Some((Field::take(&mut file)?, T::take(value)?)))
     }
+}
+
+/// The places of `roots`, in about the order of their digests.
+fn by_digest<'a>(roots: impl Iterator<Item = (usize, &'a Cid)>) -> impl Iterator<Item = usize> {
+    let mut order = Vec::from_iter(roots.map(|(at, root)| (prefix(root.hash().digest()), at)));
+    order.sort_unstable();
+    order.into_iter().map(|(_, at)| at)
 }
 
 /// The names of the swaps that were applied.

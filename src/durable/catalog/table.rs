@@ -49,8 +49,8 @@ struct Slot {
 
 struct Page {
     bytes: Bytes,
-    /// Where each record starts.
-    starts: Vec<u32>,
+    /// Where the key and the value of each start and end. An absent value starts past its end.
+    records: Vec<[u32; 4]>,
 }
 
 /// The file for `records`, which are sorted.
@@ -96,13 +96,12 @@ impl Table {
         prefix: &'a [u8],
     ) -> Result<impl Iterator<Item = Record<'a>> + use<'a>> {
         let slots = self.slots()?;
-        let start = slots.partition_point(|slot| *slot.first <= *from).saturating_sub(1);
-        let reached = |slot: &Slot| *slot.first <= *from || slot.first.starts_with(prefix);
-        let places = start..start + slots[start..].partition_point(reached);
+        let after = slots.partition_point(|slot| !is_less(from, &slot.first));
+        let within = slots[after..].iter().take_while(|slot| slot.first.starts_with(prefix));
+        let places = after.saturating_sub(1)..after + within.count();
         self.load(slots, places.clone())?;
         let mut pages = slots[places].iter().filter_map(|slot| slot.page.get()).peekable();
-        let skip =
-            pages.peek().map_or(0, |page| page.starts.partition_point(|&at| page.at(at).0 < from));
+        let skip = pages.peek().map_or(0, |page| page.rank(from));
         let records = pages
             .enumerate()
             .flat_map(move |(place, page)| page.records(if place == 0 { skip } else { 0 }));
@@ -218,26 +217,37 @@ fn sound_page(id: FileId, bytes: &Bytes, start: u64, range: Range<u64>) -> Optio
 
 impl Page {
     fn parse(bytes: Bytes) -> Option<Self> {
-        let (mut rest, mut starts) = (&bytes[..], Vec::new());
+        let (mut rest, mut records) = (&bytes[..], Vec::new());
         while !rest.is_empty() {
-            starts.push((bytes.len() - rest.len()) as u32);
-            take_record(&mut rest)?;
+            let key = take_bytes(&mut rest)?;
+            let key_end = bytes.len() - rest.len();
+            let value = if bool::take(&mut rest)? { Some(take_bytes(&mut rest)?) } else { None };
+            let end = bytes.len() - rest.len();
+            let value_start = value.map_or(usize::MAX, |value| end - value.len());
+            records.push([key_end - key.len(), key_end, value_start, end].map(|at| at as u32));
         }
-        Some(Self { bytes, starts })
+        Some(Self { bytes, records })
     }
 
+    /// How many of its keys come before `key`.
     #[inline]
-    fn at(&self, start: u32) -> Record<'_> {
-        take_record(&mut &self.bytes[start as usize..]).unwrap_or_default()
+    fn rank(&self, key: &[u8]) -> usize {
+        self.records.partition_point(|at| is_less(&self.bytes[at[0] as usize..at[1] as usize], key))
     }
 
     fn records(&self, skip: usize) -> impl Iterator<Item = Record<'_>> {
-        self.starts[skip..].iter().map(|&start| self.at(start))
+        self.records[skip..].iter().map(|at| {
+            let [key, key_end, value, end] = at.map(|at| at as usize);
+            (&self.bytes[key..key_end], self.bytes.get(value..end))
+        })
     }
 }
 
+/// Most keys differ in their first 16 bytes, and comparing those as a number spares a call.
 #[inline]
-fn take_record<'a>(input: &mut &'a [u8]) -> Option<Record<'a>> {
-    let key = take_bytes(input)?;
-    Some((key, if bool::take(input)? { Some(take_bytes(input)?) } else { None }))
+fn is_less(a: &[u8], b: &[u8]) -> bool {
+    match (a.first_chunk(), b.first_chunk()) {
+        (Some(&a), Some(&b)) if a != b => u128::from_be_bytes(a) < u128::from_be_bytes(b),
+        _ => a < b,
+    }
 }

@@ -4,6 +4,7 @@ use std::ops::Bound;
 use std::sync::{Arc, OnceLock};
 
 use hashbrown::HashMap;
+use smallvec::SmallVec;
 
 use super::head::{Head, Records};
 use super::table::{Record, Table};
@@ -189,17 +190,20 @@ impl View {
         let recent = self.head.recent.range::<[u8], _>((Bound::Included(from), Bound::Unbounded));
         let recent = recent.map(|(key, value)| (&key[..], value.as_deref()));
         let mut recent = recent.take_while(|(key, _)| key.starts_with(prefix)).peekable();
-        let tables = self.tables[oldest..]
-            .iter()
-            .rev()
-            .map(|table| Ok(table.scan(from, prefix)?.peekable()));
-        let mut tables = tables.collect::<Result<Vec<_>>>()?;
+        let mut tables = SmallVec::<[_; 2]>::new();
+        for table in self.tables[oldest..].iter().rev() {
+            let mut run = table.scan(from, prefix)?;
+            tables.extend(run.next().map(|first| (first, run)));
+        }
         Ok(std::iter::from_fn(move || {
-            let firsts = tables.iter_mut().filter_map(|run| run.peek().copied());
+            let firsts = tables.iter().map(|&(first, _)| first);
             let least =
                 recent.peek().copied().into_iter().chain(firsts).min_by_key(|&(key, _)| key)?;
-            recent.next_if(|record| record.0 == least.0);
-            tables.iter_mut().for_each(|run| _ = run.next_if(|record| record.0 == least.0));
+            let is_least = |key: &[u8]| std::ptr::eq(key, least.0) || key == least.0;
+            recent.next_if(|record| is_least(record.0));
+            tables.retain(|(first, run)| {
+                !is_least(first.0) || run.next().map(|next| *first = next).is_some()
+            });
             Some(least)
         }))
     }

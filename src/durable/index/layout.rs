@@ -240,6 +240,6 @@ impl<'a> Probe<'a> {
 }
 
 #[inline]
-pub(super) fn prefix(digest: &[u8]) -> u64 {
+pub(crate) fn prefix(digest: &[u8]) -> u64 {
     digest.first_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes))
 }

@@ -16,7 +16,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 use bytes::Bytes;
 use hashbrown::HashMap;
 
-pub(super) use layout::{Entry, Listing, Location};
+pub(super) use layout::{Entry, Listing, Location, prefix};
 pub(super) use merge::{IndexWriter, due_for_merge, scan};
 pub(super) use places::Places;
 

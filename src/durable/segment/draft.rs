@@ -166,7 +166,7 @@ impl Draft {
             None => self.land(&members, (pieces, None)),
             Some(level) => {
                 let work = move || {
-                    let frame = frame::compress(&pieces.concat(), level);
+                    let frame = frame::compress(&pieces, level);
                     (pieces, frame)
                 };
                 self.flights.push_back((members, frame::spawn(last, work)));
@@ -213,9 +213,11 @@ impl Draft {
 
 impl Part {
     fn new(stage: &Stage, compressed: bool) -> Result<Self> {
-        let (kind, header) = match (compressed, car::header(&[])) {
-            (true, header) => (Kind::Compressed, frame::compress(&header, 1).ok_or(Fault::Thread)?),
-            (false, header) => (Kind::Plain, header.into()),
+        let (kind, header) = match (compressed, Bytes::from(car::header(&[]))) {
+            (true, header) => {
+                (Kind::Compressed, frame::compress(&[header], 1).ok_or(Fault::Thread)?)
+            }
+            (false, header) => (Kind::Plain, header),
         };
         let segment = Segment { len: header.len() as u64, ..Segment::default() };
         Ok(Self { sink: stage.create(kind)?, unwritten: vec![header], segment })

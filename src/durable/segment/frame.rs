@@ -6,7 +6,7 @@ use std::sync::mpsc::Receiver;
 use std::thread;
 
 use bytes::Bytes;
-use zstd_safe::{CCtx, DCtx};
+use zstd_safe::{CCtx, CParameter, DCtx, ResetDirective, Strategy};
 
 use crate::durable::pool::Pool;
 
@@ -35,12 +35,26 @@ pub(super) fn is_noise(pieces: &[Bytes]) -> bool {
     equal * 256 * 4 < pairs(counts.iter().sum()) * 5
 }
 
-/// `None` if zstd finds no memory.
-pub(super) fn compress(content: &[u8], level: i32) -> Option<Bytes> {
+/// The frame for `pieces`. `None` if zstd finds no memory.
+pub(super) fn compress(pieces: &[Bytes], level: i32) -> Option<Bytes> {
     thread_local!(static CONTEXT: RefCell<Option<CCtx<'static>>> = RefCell::new(CCtx::try_create()));
+    // With these, level 2 shrinks tables as much as level 3 does, in three fifths of the time.
+    let tuning = [
+        CParameter::Strategy(Strategy::ZSTD_fast),
+        CParameter::HashLog(16),
+        CParameter::MinMatch(5),
+    ];
+    let tuning = tuning.into_iter().filter(|_| level == 2);
+    let content = pieces.concat();
     let mut frame = Vec::with_capacity(zstd_safe::compress_bound(content.len()));
-    CONTEXT
-        .with_borrow_mut(|context| context.as_mut()?.compress(&mut frame, content, level).ok())?;
+    CONTEXT.with_borrow_mut(|context| {
+        let context = context.as_mut()?;
+        context.reset(ResetDirective::SessionAndParameters).ok()?;
+        for parameter in tuning.chain([CParameter::CompressionLevel(level)]) {
+            context.set_parameter(parameter).ok()?;
+        }
+        context.compress2(&mut frame, &content).ok()
+    })?;
     frame.shrink_to_fit();
     Some(frame.into())
 }
