@@ -16,5 +16,6 @@ mod server;
 mod signals;
 mod sshd;
 mod watch;
+mod website;
 mod websocket;
 mod world;

@@ -18,7 +18,7 @@ pub(crate) struct Init {
     /// sha2-256 (the default), sha2-512, blake3 or blake2b-256
     #[arg(long, value_parser = args::hash)]
     hash: Option<HashFn>,
-    /// How the store writes segments from now on: off, or a zstd level from 1 to 22 [default: 3]
+    /// How the store writes segments from now on: off, or a zstd level from 1 to 22 [default: 2]
     #[arg(long, value_name = "off|LEVEL", value_parser = level)]
     compress: Option<Level>,
 }
