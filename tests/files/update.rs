@@ -187,26 +187,6 @@ fn a_bad_block_changes_nothing() {
 }
 
 #[test]
-fn a_new_directory_of_many_files_gets_all_or_nothing_or_what_is_sound() {
-    let scene = Scene::new();
-    crate::support::assortment(&scene);
-    (0..100).for_each(|i| scene.write(&format!("src/{i}"), format!("file {i}")));
-    scene.write("src/large", crate::support::noise(3, 3_000_000));
-    scene.chmod("src/7", 0o777);
-    scene.snapshot();
-    scene.update("whole", |_| {}).unwrap();
-    scene.assert_same("src", "whole");
-    assert_eq!((scene.mode("whole/7"), scene.status("whole")), (0o777, String::new()));
-
-    scene.store.discard(&[HashFn::default().hash(b"file 50")]).unwrap();
-    assert!(matches!(scene.update("out", |_| {}), Err(Error::BadBlock { .. })));
-    assert!(!scene.at("out").exists());
-    assert_eq!(scene.update("out", |it| it.keep_going = true).unwrap().failed.len(), 1);
-    scene.sh("rm src/50");
-    scene.assert_same("src", "out");
-}
-
-#[test]
 fn keeping_going_saves_what_a_lost_shard_leaves_and_deletes_nothing_on_its_account() {
     let scene = Scene::in_memory();
     let fill = |content| (0..1100).for_each(|i| scene.write(&format!("src/{i:0>250}"), content));

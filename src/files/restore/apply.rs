@@ -36,9 +36,7 @@ pub(super) fn apply(root: &Root<'_>, plan: &Plan<'_>, done: &mut Restored) -> Re
         };
         let staging = visit.puts().then(|| root::enter(at, STAGING)).transpose();
         let staging = staging.map_err(root.writing(path))?;
-        let is_filled = plan.fills_top && path == Path::new("");
-        let is_due = |step: &&Step<'_>| step.put.and_then(Entry::side).is_some_and(is_directory);
-        for step in visit.steps.iter().filter(|step| !is_filled || is_due(step)) {
+        for step in &visit.steps {
             let path = path.join(as_path(step.name));
             let is_staged = |staging: &&OwnedFd| {
                 done.failed.is_empty()

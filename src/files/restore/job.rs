@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use rustix::fs::{AtFlags, unlinkat};
 
 use super::plan::{self, Planner};
-use super::{OnProgress, Restore, Restored, Source, apply, checked, limit, stage, unnamed};
+use super::{OnProgress, Restore, Restored, Source, apply, checked, limit, stage};
 use crate::files::cache::Cache;
 use crate::files::guard::Watched;
 use crate::files::reader::Reader;
@@ -78,13 +78,8 @@ impl<S: Store + Sync + ?Sized> Job<'_, '_, S> {
                 _ => {}
             }
         }
-        let is_many = plan.visits[0].steps.len() > flush::FEW;
-        plan.fills_top = planner.is_new && is_many && unnamed::work_in(&root.top);
         let staged = stage::stage(reader, root, &plan, options.keep_going, durably, on_progress);
         (done.written, done.failed) = staged.inspect_err(|_| {
-            for step in plan.visits[0].steps.iter().filter(|_| plan.fills_top) {
-                _ = unlinkat(&root.top, as_path(step.name), AtFlags::empty());
-            }
             if apply::sweep(root, &touched).is_ok() {
                 for visit in plan.visits.iter().rev().filter(|visit| visit.had.is_none()) {
                     let (parent, name) = split(&visit.path);

@@ -9,7 +9,6 @@ mod apply;
 mod job;
 mod plan;
 mod stage;
-mod unnamed;
 
 use std::fs::{self, DirBuilder};
 use std::io;

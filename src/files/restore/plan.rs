@@ -58,8 +58,6 @@ pub(super) struct Plan<'a> {
     /// The local changes that are in the way.
     pub(super) collisions: Vec<PathBuf>,
     pub(super) notices: Vec<Notice>,
-    /// Whether the files and symlinks of the top are written there, and not staged.
-    pub(super) fills_top: bool,
 }
 
 /// What happens in one directory.

@@ -2,9 +2,6 @@
 //!
 //! Nothing can land outside: each name is one component, each parent is reached through no symlink,
 //! and each entry is created only where nothing exists.
-//!
-//! Moving a file costs as much as making it. So the top of a directory that the restore has just
-//! made gets its own files at once, each when it is whole, where they can be made [unnamed].
 
 use std::fs::File;
 use std::io;
@@ -21,8 +18,8 @@ use rustix::fs::{
 };
 use rustix::io::Errno;
 
+use super::OnProgress;
 use super::plan::{Entry, Plan, Visit, is_directory, is_usable, mode_of};
-use super::{OnProgress, unnamed};
 use crate::error::Malformed;
 use crate::files::content::{MIN_HOLE, is_zeros};
 use crate::files::reader::{BATCH, Reader};
@@ -56,7 +53,6 @@ pub(super) fn stage<S: Store + Sync + ?Sized>(
         unmasked: 0.into(),
         drafts: 0.into(),
         flushes: false,
-        fills_top: plan.fills_top,
     };
     let (mut directories, mut leaves, mut opener) = (Vec::new(), Vec::new(), root.opener());
     for visit in plan.visits.iter().filter(|visit| !visit.steps.is_empty()) {
@@ -99,7 +95,6 @@ struct Writer<'a, 'p, S: ?Sized> {
     drafts: AtomicU32,
     /// Whether each file waits for the disk.
     flushes: bool,
-    fills_top: bool,
 }
 
 impl<S: Store + Sync + ?Sized> Writer<'_, '_, S> {
@@ -198,17 +193,9 @@ impl<S: Store + Sync + ?Sized> Writer<'_, '_, S> {
         name: &[u8],
         node: Result<Node>,
     ) -> Result<Tally> {
-        let is_final = self.fills_top && parent == Path::new(STAGING);
-        let parent = if is_final { Path::new("") } else { parent };
         let (name, at) = (as_path(name), opener.at(parent).map_err(self.root.writing(parent))?);
         let writing = |cause: io::Error| Error::Write(self.root.full(&parent.join(name)), cause);
         let written = node.and_then(|Node { body, meta }| match body {
-            Body::File(content) if is_final => {
-                let mode = meta.mode.unwrap_or(FILE_MODE);
-                let file = unnamed::create(at, mode).map_err(writing)?;
-                let written = self.fill(&file, &content, meta, &writing)?;
-                unnamed::link(&file, at, name).map_err(writing).map(|()| written)
-            }
             Body::File(content) => {
                 let mode = meta.mode.unwrap_or(FILE_MODE);
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
@@ -222,7 +209,8 @@ impl<S: Store + Sync + ?Sized> Writer<'_, '_, S> {
                 let first = draft.as_deref().unwrap_or(name);
                 let file = openat(at, first, flags, Mode::from_raw_mode(mode as _));
                 let file = File::from(file.map_err(|cause| writing(cause.into()))?);
-                let filled = self.fill(&file, &content, meta, &writing);
+                let filled =
+                    self.fill(&file, &content, Meta { mode: Some(mode), ..meta }, &writing);
                 let named = filled.and_then(|written| {
                     draft
                         .as_ref()
