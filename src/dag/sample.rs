@@ -29,7 +29,7 @@ impl Sample {
         Self { level, seen, offered, dense, distance: 0, next_picked: 1 }
     }
 
-    /// Where the walk stands. All that it has not come to lies under these.
+    /// The revisions from which the walk would go on. There are none once it has ended or given up.
     pub(crate) fn edge(&self) -> Vec<Node> {
         self.level.iter().map(|&(node, _)| node).collect()
     }

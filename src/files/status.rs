@@ -132,7 +132,7 @@ impl<'a> Survey<'a> {
         let (recalled, files) = (known.recall(&mut scan), scan.files(|file| file.node.is_none()));
         let bytes = files.iter().map(|located| located.file.size).fold(0, u64::saturating_add);
         // To remember a file is to flush it and rewrite the cache. A few are sooner read again.
-        let saves = saves && (files.len() > flush::FEW || bytes > 8 << 20);
+        let saves = saves && (files.len() > flush::FEW || bytes > 1 << 20);
         if bytes > bound.1 {
             return Ok(None);
         }

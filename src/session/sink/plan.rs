@@ -12,7 +12,8 @@ use crate::format::{Holes, Name, Path};
 use crate::session::Filter;
 use crate::wire::{Want, Wanted};
 
-/// The most haves, beyond those that bear directly on the wants, in one round.
+/// The most targets in the first `have` beyond those that bear directly on the wants. It also sets
+/// how many ancestors follow.
 pub(super) const MAX_HAVES: usize = 256;
 
 #[derive(Default)]
