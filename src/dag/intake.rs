@@ -36,8 +36,9 @@ pub(crate) struct Intake {
     max_met: Option<usize>,
     run: Unverified,
     run_weight: usize,
-    /// The size of the latest piece of input.
-    last_piece: usize,
+    /// The size of the latest piece of input, plus half of what this was before. One short piece
+    /// may be only the end of the host's buffer.
+    influx: usize,
     /// Where each section of the run starts, if they come from a file.
     offsets: Vec<u64>,
     links: Links,
@@ -60,7 +61,7 @@ impl Intake {
     const RUN: usize = 512;
     /// The weight of a run that is hashed on several threads.
     const SPREAD_RUN: usize = 2 << 20;
-    /// A piece of input this long has been waiting to be read, so more is on its way.
+    /// With this influx, input has been waiting to be read, so more is on its way.
     const BACKLOG: usize = 64 << 10;
     /// What a block weighs beyond its bytes, and a request beyond its blocks.
     const BLOCK_OVERHEAD: usize = 256;
@@ -132,7 +133,7 @@ impl Intake {
         partial: usize,
     ) -> Result<Option<Bytes>, Error> {
         // A pipe holds too little to share out, so a sink that is behind gathers several pieces.
-        let gathers = dag.spread.is_some() && self.last_piece >= Self::BACKLOG;
+        let gathers = dag.spread.is_some() && self.influx >= Self::BACKLOG;
         if !dag.port.has_input() && !gathers {
             self.flush(dag).await?;
         }
@@ -152,7 +153,8 @@ impl Intake {
             });
             match piece.await {
                 Some(piece) => {
-                    self.last_piece = piece.iter().flatten().map(Bytes::len).sum();
+                    let len: usize = piece.iter().flatten().map(Bytes::len).sum();
+                    self.influx = self.influx / 2 + len;
                     return piece;
                 }
                 None => self.submit(dag).await?,
