@@ -144,15 +144,20 @@ fn digest(refs: BTreeMap<Name, Cid>, holes: BTreeMap<Name, Holes>) -> Multihash 
 /// Tells the reports of a watch that are worth passing on from those that say nothing new.
 #[derive(Default)]
 pub(crate) struct News {
-    /// The refusals in the last report, if there was one.
-    refused: Option<Vec<Change>>,
+    /// Where each name stood in the last report, if there was one.
+    seen: Option<Vec<Change>>,
 }
 
 impl News {
-    pub(crate) fn admit(&mut self, Report { changes, progress, .. }: &Report) -> bool {
+    /// A new target is news even if another writer of the store has bound it first.
+    pub(crate) fn admit(&mut self, Report { changes, .. }: &Report) -> bool {
         let moved = changes.iter().any(|it| it.status.is_ok() && it.status != Status::Unchanged);
-        let mended = progress.blocks > 0 && changes.iter().all(|change| change.status.is_ok());
-        let refused = changes.iter().filter(|change| !change.status.is_ok()).cloned().collect();
-        self.refused.replace(refused) != self.refused || moved || mended
+        let standing = |change: &Change| {
+            let status = if change.status.is_ok() { Status::Unchanged } else { change.status };
+            let holes = change.holes.clone().filter(|holes| !holes.is_whole());
+            Change { old: None, status, holes, ..change.clone() }
+        };
+        let seen = changes.iter().filter(|it| it.status != Status::Deleted).map(standing).collect();
+        self.seen.replace(seen) != self.seen || moved
     }
 }

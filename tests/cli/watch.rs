@@ -109,6 +109,11 @@ fn with_after_and_restore_it_keeps_a_directory_up_to_date_even_after_a_stop() {
     assert_eq!(restored.next().unwrap().unwrap(), "1");
     edit(&world, "hub", "2");
     assert_eq!(restored.next().unwrap().unwrap(), "2");
+    // This move finds the watcher's store up to date, and its directory not.
+    world.ok("copy restore main site --force");
+    edit(&world, "copy", "3");
+    world.ok("copy push hub");
+    assert_eq!(restored.next().unwrap().unwrap(), "3");
     fifo.kill().and_then(|()| fifo.wait()).unwrap();
 }
 

@@ -295,3 +295,14 @@ fn a_mirror_waits_for_its_first_name_and_refuses_to_delete_its_last() {
     link.settle();
     assert!(matches!(link.client.outcome(), Some(Err(Error::Denied(_)))));
 }
+
+#[test]
+fn a_move_is_reported_even_if_another_writer_has_made_it_here_first() {
+    let hub = MemoryStore::new();
+    let mut link = Link::new(Pull::all(), Policy::default(), &hub);
+    link.news();
+    commit(&link.copy, "main", 0);
+    crate::common::pair::push(dagsync::Push::all(), &link.copy, &hub);
+    let [report] = &link.reports()[..] else { panic!() };
+    assert_eq!(report.changes[0].new, hub.target(&name("main")));
+}

@@ -143,7 +143,7 @@ impl Pull {
     }
 
     fn follow(&self, context: &Context, options: dagsync::Pull, store: &Deferred) -> Outcome {
-        let (mut is_first, mut holed) = (true, BTreeMap::new());
+        let (mut is_first, mut seen) = (true, BTreeMap::new());
         let mut finish = |mut report: Report| -> Result<(), Failure> {
             // That ends the lease under which the store may only now be created.
             store.created().and_then(|_| store.end())?;
@@ -154,16 +154,23 @@ impl Pull {
                 }
                 Ok(_) => {}
             }
-            for Change { name, old, new, status, holes, .. } in report.changes {
-                let (holes, had) = (holes.filter(|it| !it.is_whole()), holed.remove(&name));
-                // An earlier run may have been stopped between a move and its command.
-                let is_due = is_first || status != Status::Unchanged || holes != had;
-                holed.extend(holes.map(|holes| (name.clone(), holes)));
-                if let Some(script) = self.after.as_ref().filter(|_| status.is_ok() && is_due) {
-                    hooks::after(script, &Swap { name, old, new }, context);
+            is_first = false;
+            let Some(script) = &self.after else { return Ok(()) };
+            for Change { name, old, new, holes, .. } in
+                report.changes.into_iter().filter(|it| it.status.is_ok())
+            {
+                // What counts is what the command has seen. Another process may have moved the name,
+                // or an earlier run have been stopped before its command.
+                let now = (new, holes.filter(|it| !it.is_whole()));
+                match seen.insert(name.clone(), now.clone()) {
+                    Some(before) if before == now => {}
+                    before => hooks::after(
+                        script,
+                        &Swap { name, old: before.map_or(old, |it| it.0), new },
+                        context,
+                    ),
                 }
             }
-            is_first = false;
             Ok(())
         };
         Err(self.link.watch(
