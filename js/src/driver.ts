@@ -12,6 +12,8 @@ import init, { type Machine } from './wasm/core.js'
 interface Settings extends Options {
   /** Opens the stream, if the machine has one. */
   dial?: () => Link
+  /** Whether the caller has opened it, so that it must be closed even if no machine starts. */
+  isOpen?: boolean
   /** In milliseconds, or 0 for none. */
   timeout?: number
   /** Takes each report of a watch. The machine waits until it resolves. */
@@ -22,7 +24,7 @@ interface Settings extends Options {
 export function settings(remote: Dialer, options: SessionOptions): Settings {
   const { timeout = 30_000 } = options
   if (typeof timeout !== 'number' || !(timeout >= 0)) throw new TypeError('timeout: expected milliseconds')
-  return { ...options, timeout, dial: () => remote.dial() }
+  return { ...options, timeout, dial: () => remote.dial(), isOpen: !remote.redials }
 }
 
 const TICK_MS = 1000
@@ -35,20 +37,21 @@ let loading: Promise<unknown> | undefined
 
 /** Runs the machine that `start` makes to its end, and frees it and its link whatever happens. */
 export async function run<T>(start: () => Machine | Promise<Machine>, settings: Settings): Promise<T> {
-  settings.signal?.throwIfAborted()
-  await (loading ??= init({ module_or_path: loadModule() }).catch((error: unknown) => {
-    loading = undefined
-    throw error
-  }))
-  const machine = await start()
-  let link: Link | undefined
+  let link = settings.isOpen ? settings.dial?.() : undefined
+  let machine: Machine | undefined
   try {
     settings.signal?.throwIfAborted()
-    link = settings.dial?.()
+    await (loading ??= init({ module_or_path: loadModule() }).catch((error: unknown) => {
+      loading = undefined
+      throw error
+    }))
+    machine = await start()
+    settings.signal?.throwIfAborted()
+    link ??= settings.dial?.()
     return (await new Driver(machine, link, settings).run()) as T
   } finally {
     await link?.close()
-    machine.free()
+    machine?.free()
   }
 }
 
@@ -85,7 +88,8 @@ class Driver {
       this.#abort(signal?.reason)
     }
     signal?.addEventListener('abort', abort)
-    const ticker = setInterval(this.#tick, TICK_MS)
+    // A job has no peer to time, and one that nobody reads must not keep a process alive.
+    const ticker = this.settings.timeout === undefined ? undefined : setInterval(this.#tick, TICK_MS)
     try {
       for (;;) {
         await pause()

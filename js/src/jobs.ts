@@ -63,7 +63,7 @@ export type CarSource = Uint8Array | ArrayBuffer | Blob | ReadableStream<Uint8Ar
 
 /** Verifies and stores the blocks of a CARv1 or CARv2, and binds its roots. */
 export function importCar(store: Store, car: CarSource, options: types.ImportOptions): Promise<types.Imported> {
-  return run(() => core.importCar(store, options), { ...options, dial: () => sourceLink(car) })
+  return run(() => core.importCar(store, options), { ...options, dial: () => sourceLink(car), isOpen: true })
 }
 
 /** A CARv1 of all that `targets` reach. It is written as it is read, and a failure errors the stream. */

@@ -2,6 +2,7 @@
 
 import { run, settings } from './driver.js'
 import { DagsyncError } from './error.js'
+import { checkOptions } from './options.js'
 import { type Dialer, type Remote, dialer } from './remote.js'
 import type { Store } from './stores/store.js'
 import { atMost } from './turn.js'
@@ -18,8 +19,26 @@ const POLL_MS = 2000
  *
  * After a cut it reconnects, unless `remote` is one pair of streams. Leaving the loop ends it.
  */
-export async function* watch(remote: Remote, store: Store, options: WatchOptions = {}): AsyncGenerator<Report, void> {
-  const [server, left] = [dialer(remote, options.token), new AbortController()]
+export function watch(remote: Remote, store: Store, options: WatchOptions = {}): AsyncGenerator<Report, void> {
+  const left = new AbortController()
+  const generator = reports(remote, store, options, left)
+  // A generator's own `return` would wait behind a `next` that waits for the server.
+  const finish = generator.return.bind(generator)
+  generator.return = (value) => {
+    left.abort()
+    return finish(value)
+  }
+  return generator
+}
+
+async function* reports(
+  remote: Remote,
+  store: Store,
+  options: WatchOptions,
+  left: AbortController,
+): AsyncGenerator<Report, void> {
+  checkOptions('watch', options)
+  const server = dialer(remote, options.token)
   const signal = options.signal ? AbortSignal.any([options.signal, left.signal]) : left.signal
   // The session runs by itself, so that it sends keepalives while the caller is busy with a report.
   const { readable, writable } = new TransformStream<Report, Report>()
@@ -28,7 +47,7 @@ export async function* watch(remote: Remote, store: Store, options: WatchOptions
   const ended = following.finally(() => void writer.close().catch(() => undefined)).catch(() => undefined)
   try {
     for (let next = await reader.read(); !next.done; next = await reader.read()) yield next.value
-    await following
+    if (!left.signal.aborted) await following
   } finally {
     left.abort()
     await reader.cancel()
@@ -42,15 +61,16 @@ async function follow(
   options: WatchOptions & { signal: AbortSignal },
   deliver: (report: Report) => Promise<void>,
 ): Promise<void> {
-  const state: { isReached: boolean; backoff: number; refused?: string } = {
+  const state: { isReached: boolean; backoff: number; seen?: string } = {
     isReached: false,
     backoff: FIRST_RETRY_MS,
   }
   const onReport = async (report: Report) => {
-    const hasMoved = report.changes.some(({ ok, status }) => ok && status !== 'unchanged')
-    const refused = JSON.stringify(report.changes.filter(({ ok }) => !ok))
-    const isNews = hasMoved || refused !== state.refused
-    Object.assign(state, { isReached: true, backoff: FIRST_RETRY_MS, refused })
+    // Another writer of the store may have got there first, so it is the targets that count.
+    const kept = report.changes.filter(({ status }) => status !== 'deleted')
+    const seen = JSON.stringify(kept.map(({ name, new: target, ok, status }) => [name, target, ok || status]))
+    const isNews = seen !== state.seen || report.changes.some(({ ok, status }) => ok && status !== 'unchanged')
+    Object.assign(state, { isReached: true, backoff: FIRST_RETRY_MS, seen })
     if (isNews) await deliver(report)
   }
   for (;;) {
@@ -66,7 +86,7 @@ async function follow(
       options.onRetry?.(error)
       // Watchers that were cut together should not all come back together.
       delay = state.backoff * (0.5 + Math.random() / 2)
-      Object.assign(state, { backoff: Math.min(2 * state.backoff, LAST_RETRY_MS), refused: undefined })
+      Object.assign(state, { backoff: Math.min(2 * state.backoff, LAST_RETRY_MS), seen: undefined })
     }
     await atMost(delay, undefined, options.signal)
   }

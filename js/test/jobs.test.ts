@@ -1,9 +1,10 @@
 import assert from 'node:assert/strict'
+import { execFileSync } from 'node:child_process'
 import { Readable } from 'node:stream'
 import { test } from 'node:test'
 
 import { CarReader } from '@ipld/car'
-import { MemoryStore, bind, commit, exportCar, importCar, log, mergeBases, remove } from 'dagsync'
+import { MemoryStore, bind, commit, exportCar, importCar, log, mergeBases, push, remove } from 'dagsync'
 import { CID } from 'multiformats/cid'
 
 import { noise, note, save, tree } from './dags.js'
@@ -78,4 +79,27 @@ test('an export waits for its reader, and fails its stream', async () => {
   assert.ok(written > 0 && written < 2 << 20, `${written} bytes were written for one read`)
   await reader.cancel()
   await assert.rejects(bytesOf(exportCar(store, 'absent')), { code: 'NOT_FOUND' })
+})
+
+test('a file that cannot be opened rejects, and a stream that nobody reads lets the process end', () => {
+  const script = `
+    import { createReadStream } from 'node:fs'
+    import { MemoryStore, exportCar, importCar } from 'dagsync'
+    import { note, save } from ${JSON.stringify(new URL('dags.js', import.meta.url))}
+    const store = new MemoryStore()
+    await importCar(store, createReadStream('absent.car'), { name: 'x' }).catch(({ cause }) => console.log(cause.code))
+    await save(store, 'x', await note('words'))
+    exportCar(store, 'x')`
+  const printed = execFileSync(process.execPath, ['--input-type=module', '-e', script], { timeout: 60_000 })
+  assert.equal(String(printed), 'ENOENT\n')
+})
+
+test('a session refuses options that it would ignore, and closes streams that it never used', async () => {
+  const [store, url] = [new MemoryStore(), 'ws://127.0.0.1:1']
+  await assert.rejects(push(url, store, 'public' as never), /expected an object/)
+  await assert.rejects(push(url, store, { names: 'public' } as never), /names: not an option of push/)
+  const [up, down] = [new TransformStream<Uint8Array>(), new TransformStream<Uint8Array, Uint8Array>()]
+  const streams = { readable: down.readable, writable: up.writable }
+  await assert.rejects(push(streams, store, { signal: AbortSignal.abort() }), { name: 'AbortError' })
+  assert.ok((await up.readable.getReader().read()).done)
 })

@@ -103,7 +103,7 @@ async function play(): Promise<dagsync.Report | undefined> {
       allow: options.read_only ? allow : ['push', ...allow],
     })
   const fetch = extras.map(([name, root, path]) => ({ name, target: CID.parse(root), path: path ?? undefined }))
-  const asked = { capabilities, select, force, mirror, repair, fetch }
+  const asked = { capabilities, select, force, mirror, repair, ...(op === 'pull' ? { fetch } : {}) }
   if (!options.watch) return dagsync[op](streams, store, asked)
   let last
   for await (const report of dagsync.watch(streams, store, asked)) last = report

@@ -63,3 +63,19 @@ test('a server that cannot wait is polled, and only changes are reported', async
   assert.equal((await reports.next()).value?.changes[0]?.status, 'fast-forward')
   assert.equal(polls, 3)
 })
+
+test('two watchers of one store each hear of every move, and return ends one that waits', async (t) => {
+  const [server, origin, store] = [await hub(t, ['--allow', 'push']), new MemoryStore(), new MemoryStore()]
+  const both = [watch(server.url, store), watch(server.url, store)]
+  await Promise.all(both.map((reports) => reports.next()))
+  for (const words of ['one', 'two', 'three', 'four']) {
+    const tip = await save(origin, 'notes', await note(words))
+    await push(server.url, origin)
+    for (const reports of both) assert.ok(tip.equals((await reports.next()).value?.changes[0]?.new))
+  }
+  for (const reports of both) {
+    const waiting = reports.next()
+    await reports.return()
+    assert.ok((await waiting).done)
+  }
+})
