@@ -163,7 +163,7 @@ impl Dag {
                 answers[*place] = at == goal;
                 at != goal
             });
-            let unread = self.settle(&mut open, &mut answers);
+            let unread = self.answer(&mut open, &mut answers);
             if open.is_empty() {
                 return Ok(answers);
             }
@@ -179,7 +179,7 @@ impl Dag {
     }
 
     /// Answers what can be told from what has been read. Returns what the rest must read next.
-    fn settle(&self, open: &mut Vec<Question>, answers: &mut [bool]) -> Vec<Node> {
+    fn answer(&self, open: &mut Vec<Question>, answers: &mut [bool]) -> Vec<Node> {
         // The low half of the colors spreads from tips, and the high half from their goals.
         const HALF: usize = 64;
         if open.is_empty() {

@@ -24,7 +24,7 @@ pub(crate) struct Draft {
     pub(crate) name: Name,
     /// Where the name points now.
     pub(crate) old: Option<Cid>,
-    pub(crate) base: Base,
+    pub(crate) base: Parent,
     pub(crate) root: Cid,
 }
 
@@ -89,7 +89,7 @@ impl Intake {
 
 /// What a revision follows.
 #[derive(Clone, Copy)]
-pub(crate) enum Base {
+pub(crate) enum Parent {
     /// The target that its tree was made from.
     Stated(Option<Cid>),
     /// The name's target, unseen. If that is no revision, replacing it takes `force`.
@@ -156,9 +156,9 @@ impl Draft {
     ) -> Result<Update, Error> {
         let Self { name, old, base, root } = self;
         let (prev, mut force, stated) = match base {
-            Base::Stated(prev) => (prev, Force::No, true),
-            Base::Latest { force } => (old, force.into(), false),
-            Base::Merge { prev, .. } => (Some(prev), Force::No, true),
+            Parent::Stated(prev) => (prev, Force::No, true),
+            Parent::Latest { force } => (old, force.into(), false),
+            Parent::Merge { prev, .. } => (Some(prev), Force::No, true),
         };
         let hash = dag.graph.hash();
         let mut add = |revision: Revision| {
@@ -166,7 +166,7 @@ impl Draft {
             *blocks[blocks.len() - 1].cid()
         };
         let Commit { msg, time } = details.clone();
-        let merged = if let Base::Merge { merged, .. } = base { Some(merged) } else { None };
+        let merged = if let Parent::Merge { merged, .. } = base { Some(merged) } else { None };
         let next = |prev| Revision {
             msg,
             time,

@@ -32,7 +32,7 @@ pub(crate) use bind::{Force, Update, bind, delete, join, judge, refuse};
 pub(crate) use claim::{Claim, Excuse, Found, Scrutiny, Trees};
 pub(crate) use closure::{Closure, Gaps, Proof};
 pub use commit::Commit;
-pub(crate) use commit::{Base, Draft, Leeway, commit};
+pub(crate) use commit::{Draft, Leeway, Parent, commit};
 pub(crate) use exclusion::Exclusion;
 pub(crate) use expand::Expanded;
 pub(crate) use graph::{Graph, Node};

@@ -4,7 +4,7 @@ use core::ops::ControlFlow;
 use core::task::{Context, Poll, Waker};
 use std::io::{self, IoSlice, Read, Write};
 
-use super::{Backend, Driver, Faults, Transport};
+use super::{Driver, Faults, Requests, Transport};
 use crate::error::Error;
 use crate::machine::{Machine, Progress};
 use crate::session::{Pull, Report, Session};
@@ -143,7 +143,7 @@ struct Inline<'a, S: ?Sized> {
     reply: Option<Reply>,
 }
 
-impl<S: Store + ?Sized> Backend for Inline<'_, S> {
+impl<S: Store + ?Sized> Requests for Inline<'_, S> {
     fn start(&mut self, request: Request) {
         self.reply = Some(request.serve(self.store));
     }

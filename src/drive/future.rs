@@ -37,7 +37,7 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 pub use super::alive::{Alive, Clocked};
 pub use super::blocking::Duplex;
 pub use super::messages::Messages;
-use super::{Backend, Driver, Faults, Transport};
+use super::{Driver, Faults, Requests, Transport};
 use crate::error::Error;
 use crate::machine::{Machine, Progress};
 use crate::session::{Pull, Report, Session};
@@ -112,7 +112,7 @@ fn driver<'a, T, S: Stream<Flavor>, Flavor, F: FnMut(&Progress) -> ControlFlow<(
     stream: Pin<&'a mut S>,
     store: &'a impl Serve,
     on_progress: F,
-) -> Driver<'a, T, Pinned<'a, S, Flavor>, impl Backend, F> {
+) -> Driver<'a, T, Pinned<'a, S, Flavor>, impl Requests, F> {
     if S::TICKS {
         machine.offer_keepalives();
     }
@@ -178,7 +178,7 @@ struct InFlight<S, F> {
     flights: FuturesUnordered<F>,
 }
 
-impl<S: Fn(Request) -> F, F: Future<Output = Reply>> Backend for InFlight<S, F> {
+impl<S: Fn(Request) -> F, F: Future<Output = Reply>> Requests for InFlight<S, F> {
     fn start(&mut self, request: Request) {
         self.flights.push((self.serve)(request));
     }

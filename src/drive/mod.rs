@@ -42,7 +42,7 @@ trait Transport {
 }
 
 /// A store with its requests in flight, as the loop sees it.
-trait Backend {
+trait Requests {
     fn start(&mut self, request: Request);
     /// A reply, if one is ready. Otherwise `cx` is woken when one is.
     fn poll_reply(&mut self, cx: &mut Context<'_>) -> Option<Reply>;
@@ -71,7 +71,7 @@ struct Driver<'a, T, W, B, F> {
 impl<'a, T, W, B, F> Driver<'a, T, W, B, F>
 where
     W: Transport,
-    B: Backend,
+    B: Requests,
     F: FnMut(&Progress) -> ControlFlow<()>,
 {
     /// Output waits for more to join it, but only for this many bytes or store replies.
@@ -102,14 +102,14 @@ where
     /// Runs until the machine has an outcome, and returns how the transport fared.
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Faults> {
         loop {
-            if let Step::End(faults) = ready!(self.poll_step(cx)) {
+            if let Pause::End(faults) = ready!(self.poll_step(cx)) {
                 return Poll::Ready(faults);
             }
         }
     }
 
     /// Like [`Self::poll`], and also stops at each report of a watch.
-    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Step<T>> {
+    fn poll_step(&mut self, cx: &mut Context<'_>) -> Poll<Pause<T>> {
         let _entered = self.trace.enter();
         if !W::BLOCKS {
             self.machine.wake_with(cx.waker());
@@ -135,7 +135,7 @@ where
                 && self.machine.unsent() == 0
                 && let Some(report) = self.machine.take_interim()
             {
-                return Poll::Ready(Step::Report(report));
+                return Poll::Ready(Pause::Report(report));
             }
             if self.read(cx) {
                 continue;
@@ -147,7 +147,7 @@ where
             self.trace.finish(outcome.as_ref().err(), &self.reported);
             let write = self.write_error.take();
             let undelivered = write.is_some() && self.machine.needs_delivery();
-            return Poll::Ready(Step::End(Faults {
+            return Poll::Ready(Pause::End(Faults {
                 read: self.read_error.take(),
                 write,
                 undelivered,
@@ -268,12 +268,12 @@ where
 pub(crate) const IDLE: Duration = Duration::from_secs(600);
 
 /// Where the loop has stopped.
-enum Step<T> {
+enum Pause<T> {
     Report(T),
     End(Faults),
 }
 
-impl<T: Clone> Step<T> {
+impl<T: Clone> Pause<T> {
     /// The report, or else how the watch ended: `None` if it was only that the server cannot wait.
     fn into_next(self, machine: &mut Machine<T>) -> Result<Option<T>, Error> {
         match self {

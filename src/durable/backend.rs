@@ -15,7 +15,7 @@ use crate::error::Malformed;
 ///
 /// The methods with defaults are for a place that has locks.
 pub(super) trait Backend: fmt::Display + Send + Sync {
-    fn reach(&self) -> Reach;
+    fn reach(&self) -> Distance;
 
     /// The address of a file, given its path in the store.
     fn describe(&self, path: &str) -> String {
@@ -41,7 +41,7 @@ pub(super) trait Backend: fmt::Display + Send + Sync {
     }
 
     /// An absent file is [`Fault::Missing`], here or when it is read.
-    fn open(&self, file: File) -> Result<Arc<dyn Source>>;
+    fn open(&self, file: File) -> Result<Arc<dyn OpenFile>>;
 
     fn create(&self, file: File) -> Result<Box<dyn Sink>>;
 
@@ -66,7 +66,7 @@ pub(super) trait Backend: fmt::Display + Send + Sync {
     }
 
     /// Says that the files of `id` are being written. With a `note`, they are worth adopting.
-    fn claim(&self, _id: FileId, _note: Option<&str>) -> Result<Option<Box<dyn Claim>>> {
+    fn claim(&self, _id: FileId, _note: Option<&str>) -> Result<Option<Box<dyn Tenure>>> {
         Ok(None)
     }
 
@@ -96,7 +96,7 @@ pub(super) trait Backend: fmt::Display + Send + Sync {
 
 /// How far away the files are.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reach {
+pub(super) enum Distance {
     /// A read costs microseconds.
     Local,
     /// A read costs a round trip.
@@ -107,12 +107,12 @@ pub(super) enum Reach {
 
 impl dyn Backend {
     pub(super) fn is_local(&self) -> bool {
-        self.reach() == Reach::Local
+        self.reach() == Distance::Local
     }
 
     /// Fails if `file`, which the newest head names, may be absent without being lost.
     pub(super) fn confirm_loss(&self, file: &str) -> Result<()> {
-        if self.reach() == Reach::Public { Err(Fault::Unpublished(file.into())) } else { Ok(()) }
+        if self.reach() == Distance::Public { Err(Fault::Unpublished(file.into())) } else { Ok(()) }
     }
 
     pub(super) fn damaged(&self, file: File, how: &'static str) -> Fault {
@@ -129,12 +129,12 @@ impl dyn Backend {
 pub(super) type Guard = Box<dyn Any + Send + Sync>;
 
 /// The claim of a writer that is gone, with its note.
-pub(super) type Abandoned = (Box<dyn Claim>, Option<String>);
+pub(super) type Abandoned = (Box<dyn Tenure>, Option<String>);
 
 /// Dropping it leaves the files to whoever takes it over.
-pub(super) trait Claim: Send + Sync {
+pub(super) trait Tenure: Send + Sync {
     /// Makes an abandoned file durable, so that reads give what the medium holds. Returns its length.
-    fn settle(&self, file: File) -> Result<u64>;
+    fn make_durable(&self, file: File) -> Result<u64>;
 
     /// Cuts an unfinished tail off an abandoned file, if it can.
     fn shorten(&self, file: File, len: u64);
@@ -143,7 +143,7 @@ pub(super) trait Claim: Send + Sync {
 }
 
 /// A file that is open for reading.
-pub(super) trait Source: Send + Sync {
+pub(super) trait OpenFile: Send + Sync {
     /// The bytes in `range`, or as many of them as the file has.
     fn read(&self, range: Range<u64>) -> Pending<Piece>;
 

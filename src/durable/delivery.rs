@@ -6,12 +6,12 @@ use hashbrown::HashSet;
 
 use super::backend::{Backend, File, FileId, Kind, Sink};
 use super::catalog::records::{SEGMENT, file_key};
-use super::catalog::{Edit, View};
+use super::catalog::{NextView, View};
 use super::encoding::{Field, seal, unseal};
 use super::fault::Result;
-use super::index::Listing;
+use super::index::IndexRecord;
 use super::segment::{Sealed, Segment};
-use super::stage::Stage;
+use super::stage::Staging;
 use crate::format::{Multihash, Name};
 
 /// New files that are durable, or are about to be.
@@ -21,7 +21,7 @@ pub(super) struct Delivery {
     /// Some of the names that the blocks are meant for.
     pub(super) intent: Vec<Name>,
     pub(super) receipts: Vec<Receipt>,
-    index: Listing,
+    index: IndexRecord,
 }
 
 /// The list of what a push has delivered. Its file is a run of sealed values: first `since` and
@@ -31,12 +31,12 @@ pub(super) struct Receipt {
     /// The length of the log when the push began.
     since: u64,
     sink: Option<Box<dyn Sink>>,
-    pub(super) stage: Arc<Stage>,
+    pub(super) stage: Arc<Staging>,
 }
 
 impl Delivery {
     pub(super) fn new(blocks: Option<Sealed>, intent: Vec<Name>, receipts: Vec<Receipt>) -> Self {
-        Self { blocks, intent, receipts, index: Listing::default() }
+        Self { blocks, intent, receipts, index: IndexRecord::default() }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -52,11 +52,12 @@ impl Delivery {
     }
 
     /// Makes the blocks visible to all, as orphans, and the receipts too.
-    pub(super) fn publish(&self, next: &mut Edit) -> Result<()> {
+    pub(super) fn publish(&self, next: &mut NextView) -> Result<()> {
         if let Some(Sealed { segments, stage, .. }) = &self.blocks {
             next.take_in([stage])?;
             list_segments(next, segments);
-            let listing = Listing { stamp: next.head.clock, seen: next.head.clock, ..self.index };
+            let listing =
+                IndexRecord { stamp: next.head.clock, seen: next.head.clock, ..self.index };
             next.head.indexes.push(listing);
             next.head.unbound_for(&self.intent, false).orphans.push(listing);
         }
@@ -80,16 +81,17 @@ pub(super) fn list_segments(next: &mut View, segments: &[(File, Segment)]) {
 
 impl Receipt {
     pub(super) fn new(view: &View, names: &[Name]) -> Result<Self> {
-        let stage = Stage::new(&view.backend, view.head.epoch, Some(""))?;
+        let stage = Staging::new(&view.backend, view.head.epoch, Some(""))?;
         let (mut sink, start) = (stage.create(Kind::Receipt)?, (view.head.log_len, names.to_vec()));
         sink.write(vec![seal(&start)])?;
         Ok(Self { names: start.1, since: start.0, sink: Some(sink), stage })
     }
 
     /// The receipt that the writer of `stage` left behind, if any of it can be read.
-    pub(super) fn adopt(backend: &dyn Backend, stage: Arc<Stage>) -> Result<Option<Self>> {
-        let adopt = |((since, names), _)| Self { names, since, sink: None, stage: stage.clone() };
-        Ok(Self::read(backend, stage.id)?.map(adopt))
+    pub(super) fn take_over(backend: &dyn Backend, stage: Arc<Staging>) -> Result<Option<Self>> {
+        let take_over =
+            |((since, names), _)| Self { names, since, sink: None, stage: stage.clone() };
+        Ok(Self::read(backend, stage.id)?.map(take_over))
     }
 
     pub(super) fn add(&mut self, keys: &[Multihash]) -> Result<()> {

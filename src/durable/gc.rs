@@ -12,13 +12,13 @@ use hashbrown::{HashMap, HashSet};
 
 use super::backend::{File, Listed};
 use super::catalog::records::{CONDEMNED, LOG, LOGGED_HOLES, MARK, Moved, SEGMENT, file_key};
-use super::catalog::{DISCARD, Edit, View};
+use super::catalog::{DISCARD, NextView, View};
 use super::census::Census;
 use super::delivery::list_segments;
 use super::encoding::Field;
 use super::fault::{Fault, Result};
 use super::handle::Handle;
-use super::index::{self, Entry, Listing};
+use super::index::{self, Entry, IndexRecord};
 use super::revive::revive;
 use super::rewrite::{Rewritten, rewrite};
 use super::segment::{self, block_of};
@@ -87,7 +87,7 @@ pub(super) fn collect(shared: &Arc<Shared>, options: &Gc) -> Result<Collected, E
         )
     };
     let before = if shared.backend.is_local() { size()? } else { 0 };
-    shared.adopt(!options.grace.is_zero())?;
+    shared.take_over(!options.grace.is_zero())?;
     let abandoned = if shared.backend.is_local() { before.saturating_sub(size()?) } else { 0 };
     // Only now, since an upgrade needs room.
     shared.catalog.prepare_writing()?;
@@ -157,11 +157,11 @@ struct Done {
 }
 
 /// All that a round is about to commit.
-struct Plan {
+struct Harvest {
     live: Reachable,
     /// Whether a former target has lost a part, so that no mark may go on vouching for it.
     voids_marks: bool,
-    inputs: Vec<Listing>,
+    inputs: Vec<IndexRecord>,
     retired: Vec<File>,
     /// `None` if there is no room for a new index, so that it can only drop whole segments.
     rewritten: Option<Rewritten>,
@@ -231,7 +231,7 @@ impl Round<'_> {
         let written =
             rewritten.iter().flat_map(|it| &it.segments).map(|(_, segment)| segment.len).sum();
         let was_cramped = rewritten.is_none() || stranded > 0;
-        let plan = Plan {
+        let plan = Harvest {
             live,
             voids_marks,
             inputs: view.head.indexes.clone(),
@@ -320,8 +320,8 @@ impl Round<'_> {
     }
 
     /// Returns the length of the segments that are condemned, or `None` if another collection won.
-    fn commit(&self, plan: &Plan, base: &Arc<View>, next: &mut Edit) -> Result<Option<u64>> {
-        let (start, Plan { live, .. }) = (&self.start.head, plan);
+    fn commit(&self, plan: &Harvest, base: &Arc<View>, next: &mut NextView) -> Result<Option<u64>> {
+        let (start, Harvest { live, .. }) = (&self.start.head, plan);
         if next.head.epoch != start.epoch {
             return Ok(None);
         } else if next.head.findings != start.findings {
@@ -333,7 +333,7 @@ impl Round<'_> {
         if let Some(Rewritten { index, segments, stages }) = &plan.rewritten {
             next.take_in(stages)?;
             list_segments(next, segments);
-            let index = Listing { seen: start.clock, ..*index };
+            let index = IndexRecord { seen: start.clock, ..*index };
             // A writer may have merged some of the inputs, with their entries for the retired segments.
             has_stale_entries = !next.head.replace_indexes(&plan.inputs, index);
         }
@@ -360,7 +360,7 @@ impl Round<'_> {
     }
 
     /// Condemns the retired segments, and the files that nothing names.
-    fn condemn(&self, plan: &Plan, base: &View, next: &mut Edit, hide: bool) -> Result<()> {
+    fn condemn(&self, plan: &Harvest, base: &View, next: &mut NextView, hide: bool) -> Result<()> {
         let (mut known, condemned) = (base.head.files(), base.condemned()?);
         known.extend(base.segments()?.into_keys().chain(condemned.keys().copied()));
         let is_stray =
@@ -386,7 +386,12 @@ impl Round<'_> {
         Ok(())
     }
 
-    fn trim_records(&self, next: &mut Edit, late: &HashSet<Cid>, live: &Reachable) -> Result<()> {
+    fn trim_records(
+        &self,
+        next: &mut NextView,
+        late: &HashSet<Cid>,
+        live: &Reachable,
+    ) -> Result<()> {
         let (marks_from, log_len, all) =
             (next.head.marks_from, self.start.head.log_len, Selection::all());
         next.retain(MARK, |mut key, clock| {

@@ -8,8 +8,8 @@ use bytes::Bytes;
 use super::catalog::{Catalog, View};
 use super::fault::{Fault, Result};
 use super::index::{self, Entry, Index, Location};
-use super::segment::{Reader, block_of};
-use super::sessions::{Session, Sessions};
+use super::segment::{SegmentReader, block_of};
+use super::sessions::{SessionState, Sessions};
 use super::shared::Shared;
 use super::writer::Writer;
 use crate::error::PeerText;
@@ -22,7 +22,7 @@ use crate::store::Lease;
 pub(super) struct Handle {
     pub(super) shared: Arc<Shared>,
     pub(super) sessions: Arc<Sessions>,
-    pub(super) reader: Arc<Reader>,
+    pub(super) reader: Arc<SegmentReader>,
     pub(super) writer: Arc<Mutex<Writer>>,
 }
 
@@ -178,7 +178,7 @@ impl Handle {
     /// Gets ready to receive, and tells a sink now if it cannot.
     pub(super) fn prepare_sink(&self) -> Result<()> {
         self.shared.backend.check_writable()?;
-        if self.shared.adopt(true)? { self.refresh().map(drop) } else { Ok(()) }
+        if self.shared.take_over(true)? { self.refresh().map(drop) } else { Ok(()) }
     }
 
     /// Looks for lost segments, once in each session. One that it finds is an error if the caller
@@ -224,8 +224,8 @@ fn fill(view: &View, digests: &[&[u8]], found: &mut [Option<Location>]) -> Resul
 struct Running {
     shared: Arc<Shared>,
     sessions: Arc<Sessions>,
-    reader: Arc<Reader>,
-    session: Option<Arc<Session>>,
+    reader: Arc<SegmentReader>,
+    session: Option<Arc<SessionState>>,
 }
 
 impl Drop for Running {

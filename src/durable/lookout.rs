@@ -5,7 +5,7 @@ use std::sync::{Arc, Weak};
 use std::thread;
 use std::time::Duration;
 
-use super::backend::Reach;
+use super::backend::Distance;
 use super::fault::{Fault, Result};
 use super::shared::Shared;
 use crate::host::lock;
@@ -15,9 +15,9 @@ impl Shared {
     /// The bell, with a thread that looks at the head for as long as anybody holds it.
     pub(super) fn bell(self: &Arc<Self>) -> Result<Option<Bell>> {
         let pause = Duration::from_millis(match self.backend.reach() {
-            Reach::Local => 10,
-            Reach::Remote => 2000,
-            Reach::Public => return Ok(None),
+            Distance::Local => 10,
+            Distance::Remote => 2000,
+            Distance::Public => return Ok(None),
         });
         let mut is_watched = lock(&self.is_watched);
         if !*is_watched {

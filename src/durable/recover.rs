@@ -7,11 +7,11 @@ use hashbrown::{HashMap, HashSet};
 
 use super::backend::{File, HeadCopy, Listed};
 use super::catalog::records::{HOLES, MARK, Moved, NAME, SEGMENT, file_key};
-use super::catalog::{Catalog, DISCARD, Edit, Head, Place, View};
+use super::catalog::{Catalog, DISCARD, Head, NextView, Place, View};
 use super::fault::{Fault, Result};
-use super::index::{self, Listing, Places};
-use super::segment::{self, Caches, Reader, Segment, block_of};
-use super::stage::{Fate, Stage};
+use super::index::{self, IndexRecord, Places};
+use super::segment::{self, Caches, Segment, SegmentReader, block_of};
+use super::stage::{Fate, Staging};
 use crate::error::Malformed;
 use crate::format::{Digests, Formats, Link, Name};
 use crate::host::unix_time;
@@ -80,11 +80,11 @@ pub(super) fn recover(place: Arc<dyn Place>, formats: &Formats) -> Result<Recove
     let (mut unclaimed, mut abandoned) = (backend.list()?, Vec::new());
     for id in backend.claimed()? {
         let stage =
-            catalog.stand_in.as_ref().map(|_| Stage::take_over(&backend, 0, id)).transpose()?;
+            catalog.stand_in.as_ref().map(|_| Staging::take_over(&backend, 0, id)).transpose()?;
         let stage = stage.flatten().map(|(stage, _)| stage);
         let claim = stage.as_ref().and_then(|stage| stage.claim());
         unclaimed.retain(|it| {
-            it.file.id != id || claim.is_some_and(|claim| claim.settle(it.file).is_ok())
+            it.file.id != id || claim.is_some_and(|claim| claim.make_durable(it.file).is_ok())
         });
         abandoned.extend(stage);
     }
@@ -103,7 +103,7 @@ pub(super) fn recover(place: Arc<dyn Place>, formats: &Formats) -> Result<Recove
 
     let mut found = Found::scan(&start, formats, &listed, &known)?;
     found.keep_sound_entries(&start)?;
-    let stage = Stage::new(&backend, start.head.epoch, None)?;
+    let stage = Staging::new(&backend, start.head.epoch, None)?;
     // When each block arrived is lost with its index, and 0 is the stamp that is always safe.
     let (index, file) = found.places.write(&stage, |_| 0)?;
     stage.finish(vec![file])?;
@@ -111,7 +111,7 @@ pub(super) fn recover(place: Arc<dyn Place>, formats: &Formats) -> Result<Recove
     catalog.place.close_format1()?;
     let (names, _) = catalog.commit(|base, next| {
         next.take_in([&stage])?;
-        let index = Listing { seen: next.head.clock, ..index };
+        let index = IndexRecord { seen: next.head.clock, ..index };
         if base.head.epoch != start.head.epoch
             || !next.head.replace_indexes(&start.head.indexes, index)
         {
@@ -149,7 +149,7 @@ fn stand_in(catalog: &Catalog) -> Result<Option<Head>> {
 }
 
 /// Keeps what can be read of the names and their log, and binds the `heads` that neither knows.
-fn rebuild_records(next: &mut Edit, heads: &[Cid]) -> Result<Vec<(Name, Cid)>> {
+fn rebuild_records(next: &mut NextView, heads: &[Cid]) -> Result<Vec<(Name, Cid)>> {
     let are_certain =
         next.names().map(|_| true).or_else(|f| if f.is_damage() { Ok(false) } else { Err(f) })?;
     next.salvage_tables()?;
@@ -234,7 +234,7 @@ impl Found {
 
     /// Damage to the head of a section hides it from a scan, but an index may still lead to it.
     fn keep_sound_entries(&mut self, view: &View) -> Result<()> {
-        let reader = Reader::new(&view.backend, &Arc::new(Caches::new()));
+        let reader = SegmentReader::new(&view.backend, &Arc::new(Caches::new()));
         let files: HashSet<_> = self.segments.iter().map(|&(file, _)| file).collect();
         for index in view.indexes.chunks(1) {
             let kept = index::scan(

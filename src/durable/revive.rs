@@ -9,18 +9,18 @@ use cid::Cid;
 use hashbrown::{HashMap, HashSet};
 
 use super::catalog::records::{CONDEMNED, SEGMENT, file_key};
-use super::catalog::{Edit, View};
+use super::catalog::{NextView, View};
 use super::fault::{Fault, Result};
-use super::index::{Found, Listing, Places};
-use super::segment::{Reader, block_of};
+use super::index::{Found, IndexRecord, Places};
+use super::segment::{SegmentReader, block_of};
 use crate::format::{Digests, Formats, Holes, Link, Revision};
 
 /// Makes `next` hold the closures of `targets` but for their holes, with blocks from the `past`
 /// views, whose files must still be there. It does not look below a node that `is_whole`.
 pub(super) fn revive(
-    next: &mut Edit,
+    next: &mut NextView,
     past: &[Arc<View>],
-    tools: (&Reader, &Formats),
+    tools: (&SegmentReader, &Formats),
     targets: &[(Cid, Holes)],
     is_whole: impl Fn(&View, &Cid) -> Result<bool>,
 ) -> Result<()> {
@@ -31,7 +31,7 @@ pub(super) fn revive(
 
 /// What a node is to the name.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Role {
+enum Standing {
     Data,
     /// In its history, with a tree or without.
     Kept,
@@ -39,18 +39,18 @@ enum Role {
 }
 
 fn revive_alike(
-    next: &mut Edit,
+    next: &mut NextView,
     past: &[Arc<View>],
-    (reader, formats): (&Reader, &Formats),
+    (reader, formats): (&SegmentReader, &Formats),
     (holes, targets): (&Holes, Vec<Cid>),
     is_whole: &impl Fn(&View, &Cid) -> Result<bool>,
 ) -> Result<()> {
     let (role, thin) = (
-        if holes.is_thin() { Role::Kept } else { Role::Data },
+        if holes.is_thin() { Standing::Kept } else { Standing::Data },
         HashSet::<_>::from_iter(&holes.thin),
     );
     let tips = targets.into_iter().chain(holes.kept.iter().copied()).map(|tip| (tip, role));
-    let roots = Vec::from_iter(tips.chain(holes.missing.map(|set| (set, Role::Data))));
+    let roots = Vec::from_iter(tips.chain(holes.missing.map(|set| (set, Standing::Data))));
     // What was absent before the collection too is a hole.
     let is_partial = holes.is_partial() && !past.is_empty();
     const BATCH: usize = 256;
@@ -93,16 +93,17 @@ fn revive_alike(
         for ((block, (cid, role)), _) in blocks.filter(|(_, node)| node.is_some()) {
             let block =
                 block.filter(|block| hash.verifies(cid.hash().digest(), block)).ok_or_else(gone)?;
-            let revision = (*role != Role::Data).then(|| Revision::decode(cid, &block)).flatten();
-            let is_thin = revision.is_some() && (*role == Role::Thin || thin.contains(cid));
+            let revision =
+                (*role != Standing::Data).then(|| Revision::decode(cid, &block)).flatten();
+            let is_thin = revision.is_some() && (*role == Standing::Thin || thin.contains(cid));
             let mut parents = Vec::from_iter(revision.iter().flat_map(Revision::parents));
-            let inherited = if is_thin { Role::Thin } else { Role::Kept };
+            let inherited = if is_thin { Standing::Thin } else { Standing::Kept };
             let mut push = |child: Link<'_>| {
                 let child = child.to_cid();
                 let parent = parents.iter().position(|&parent| Some(parent) == child);
                 match parent {
                     Some(place) => stack.push((parents.swap_remove(place), inherited)),
-                    None => stack.extend(child.filter(|_| !is_thin).zip(Some(Role::Data))),
+                    None => stack.extend(child.filter(|_| !is_thin).zip(Some(Standing::Data))),
                 }
                 Ok(())
             };
@@ -114,13 +115,13 @@ fn revive_alike(
         let (stage, seen) = (next.new_stage()?, next.head.clock);
         let (listing, file) = revived.write(&stage, |number| stamps[number])?;
         stage.finish(vec![file])?;
-        next.head.indexes.push(Listing { seen, ..listing });
+        next.head.indexes.push(IndexRecord { seen, ..listing });
     }
     Ok(())
 }
 
 /// Finds a block in the `past`, and has `next` keep its segment.
-fn bring_back(next: &mut Edit, past: &[Arc<View>], digest: &[u8]) -> Result<Option<Found>> {
+fn bring_back(next: &mut NextView, past: &[Arc<View>], digest: &[u8]) -> Result<Option<Found>> {
     for view in past {
         let Some(found) = view.find(&[digest])?[0] else { continue };
         let file = found.location.segment();

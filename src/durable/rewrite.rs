@@ -8,19 +8,19 @@ use hashbrown::HashMap;
 use super::backend::File;
 use super::catalog::View;
 use super::census::Census;
-use super::index::{self, Entry, IndexWriter, Listing, Places};
-use super::segment::{Draft, Segment, block_of};
+use super::index::{self, Entry, IndexRecord, IndexWriter, Places};
+use super::segment::{OpenSegments, Segment, block_of};
 use super::shared::Shared;
-use super::stage::Stage;
+use super::stage::Staging;
 use crate::error::Error;
 use crate::format::{Codec, Link, varint};
 
 /// Files that are durable, and that no head names yet.
 #[derive(Default)]
 pub(super) struct Rewritten {
-    pub(super) index: Listing,
+    pub(super) index: IndexRecord,
     pub(super) segments: Vec<(File, Segment)>,
-    pub(super) stages: Vec<Arc<Stage>>,
+    pub(super) stages: Vec<Arc<Staging>>,
 }
 
 /// Writes the index of the entries of `view` that `stays` picks, with copies of those in `retired`.
@@ -60,7 +60,7 @@ pub(super) fn rewrite(
         copy(shared, view, census, (&mut moving, &mut rest), &mut rewritten)?;
     }
 
-    let stage = Stage::new(&view.backend, view.head.epoch, None)?;
+    let stage = Staging::new(&view.backend, view.head.epoch, None)?;
     let (mut index, mut moved) =
         (IndexWriter::new(&stage, view.hash.digest_len())?, moving.locations.iter());
     each_kept(&mut |entry| {
@@ -85,8 +85,8 @@ fn copy(
 ) -> Result<(), Error> {
     const BATCH: u64 = 4 << 20;
     let (hash, reader, numbers) = (view.hash, shared.reader(), *rest);
-    let stage = Stage::new(&view.backend, view.head.epoch, None)?;
-    let (mut draft, mut time) = (Draft::new(stage, hash.digest_len(), view.head.level()), 0);
+    let stage = Staging::new(&view.backend, view.head.epoch, None)?;
+    let (mut draft, mut time) = (OpenSegments::new(stage, hash.digest_len(), view.head.level()), 0);
     while !rest.is_empty() && !draft.is_full(view.backend.is_local()) {
         let mut bytes = 0;
         let mut from = Vec::new();

@@ -17,11 +17,11 @@ struct State {
     /// Absent while no session runs.
     view: Option<Arc<View>>,
     /// Oldest first.
-    running: Vec<Arc<Session>>,
+    running: Vec<Arc<SessionState>>,
     began: Option<Instant>,
 }
 
-pub(super) struct Session {
+pub(super) struct SessionState {
     /// The epoch in which it began.
     pub(super) epoch: u64,
     /// Keeps the files that later epochs condemn.
@@ -37,7 +37,7 @@ pub(super) struct Session {
     checked: AtomicBool,
 }
 
-impl Session {
+impl SessionState {
     pub(super) fn is_pinned(&self) -> bool {
         self.pin.is_some()
     }
@@ -48,11 +48,11 @@ impl Session {
 }
 
 impl Sessions {
-    pub(super) fn begin(&self, catalog: &Catalog) -> Result<Arc<Session>> {
+    pub(super) fn begin(&self, catalog: &Catalog) -> Result<Arc<SessionState>> {
         let (view, pin) = catalog.pinned()?;
         let (epoch, findings) = (view.head.epoch, view.head.findings.into());
         let (past, informed, checked) = Default::default();
-        let session = Arc::new(Session { epoch, pin, past, findings, informed, checked });
+        let session = Arc::new(SessionState { epoch, pin, past, findings, informed, checked });
         let mut state = lock(&self.0);
         let place = state.running.partition_point(|other| other.epoch <= epoch);
         state.running.insert(place, session.clone());
@@ -62,7 +62,7 @@ impl Sessions {
     }
 
     /// Returns whether it was the last.
-    pub(super) fn end(&self, session: &Arc<Session>) -> bool {
+    pub(super) fn end(&self, session: &Arc<SessionState>) -> bool {
         let mut state = lock(&self.0);
         state.running.retain(|other| !Arc::ptr_eq(other, session));
         let is_last = state.running.is_empty();
@@ -81,7 +81,7 @@ impl Sessions {
         lock(&self.0).began.take().is_some_and(|began| began.elapsed() < Duration::from_millis(50))
     }
 
-    pub(super) fn oldest(&self) -> Option<Arc<Session>> {
+    pub(super) fn oldest(&self) -> Option<Arc<SessionState>> {
         lock(&self.0).running.first().cloned()
     }
 
@@ -147,8 +147,9 @@ impl State {
             vacant => return *vacant = Some(view),
         };
         if self.view.as_ref().is_some_and(|current| current.head.epoch != older.head.epoch) {
-            let keeps =
-                |session: &&Arc<Session>| session.is_pinned() && session.epoch <= older.head.epoch;
+            let keeps = |session: &&Arc<SessionState>| {
+                session.is_pinned() && session.epoch <= older.head.epoch
+            };
             self.running
                 .iter()
                 .filter(keeps)

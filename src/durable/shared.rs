@@ -11,9 +11,9 @@ use super::catalog::records::{SEGMENT, file_key};
 use super::catalog::{Catalog, Place, View};
 use super::delivery::{Delivery, Receipt};
 use super::fault::{Fault, Result};
-use super::index::{self, IndexWriter, Listing, Places};
-use super::segment::{self, Caches, Reader, Sealed, Segment};
-use super::stage::{Fate, Stage};
+use super::index::{self, IndexRecord, IndexWriter, Places};
+use super::segment::{self, Caches, Sealed, Segment, SegmentReader};
+use super::stage::{Fate, Staging};
 use crate::format::{Formats, HashFn, Name};
 use crate::host::{lock, unix_time};
 
@@ -55,8 +55,8 @@ impl Shared {
         Ok(Arc::new(shared))
     }
 
-    pub(super) fn reader(&self) -> Reader {
-        Reader::new(&self.backend, &self.caches)
+    pub(super) fn reader(&self) -> SegmentReader {
+        SegmentReader::new(&self.backend, &self.caches)
     }
 
     /// With no session running, holds no file open, so that deleting one frees its space.
@@ -74,7 +74,7 @@ impl Shared {
         _ = self.catalog.latest().and_then(|view| self.merge(&view, self.due(&view, done)));
     }
 
-    fn due(&self, view: &View, done: bool) -> Vec<Listing> {
+    fn due(&self, view: &View, done: bool) -> Vec<IndexRecord> {
         let (local, mut live) = (self.backend.is_local(), view.head.indexes.clone());
         if live.iter().any(|index| index.old) {
             return live;
@@ -89,11 +89,11 @@ impl Shared {
         index::due_for_merge(live, 0)
     }
 
-    fn merge(&self, view: &View, due: Vec<Listing>) -> Result<()> {
+    fn merge(&self, view: &View, due: Vec<IndexRecord>) -> Result<()> {
         if due.is_empty() {
             return Ok(());
         }
-        let stage = Stage::new(&self.backend, view.head.epoch, None)?;
+        let stage = Staging::new(&self.backend, view.head.epoch, None)?;
         let mut merged = IndexWriter::new(&stage, self.hash.digest_len())?;
         index::scan(&view.indexes_where(|index| due.contains(index)), view.shows()?, |entries| {
             entries.iter().try_for_each(|entry| merged.push(entry))
@@ -105,7 +105,7 @@ impl Shared {
                 && due.iter().all(|it| next.head.indexes.contains(it))
             {
                 next.take_in([&stage])?;
-                next.head.replace_indexes(&due, Listing { seen: view.head.clock, ..listing });
+                next.head.replace_indexes(&due, IndexRecord { seen: view.head.clock, ..listing });
             }
             Ok(())
         });
@@ -114,10 +114,10 @@ impl Shared {
 
     /// Publishes, as orphans, what writers that died have left. Unless it is to `keep` that, it
     /// deletes it instead. Returns whether it published anything.
-    pub(super) fn adopt(&self, keep: bool) -> Result<bool> {
+    pub(super) fn take_over(&self, keep: bool) -> Result<bool> {
         let mut adopted = false;
         for id in self.backend.claimed()? {
-            let Some((stage, note)) = Stage::take_over(&self.backend, 0, id)? else { continue };
+            let Some((stage, note)) = Staging::take_over(&self.backend, 0, id)? else { continue };
             let view = self.catalog.refresh()?;
             let mut is_published = view.head.files().iter().any(|file| file.id == id);
             for file in [Kind::Plain, Kind::Compressed].map(|kind| id.file(kind)) {
@@ -138,14 +138,15 @@ impl Shared {
     }
 
     /// Hashes abandoned segments again, and publishes what is sound. Returns whether any was.
-    fn salvage(&self, stage: &Arc<Stage>, note: &str) -> Result<bool> {
+    fn salvage(&self, stage: &Arc<Staging>, note: &str) -> Result<bool> {
         let Some(claim) = stage.claim() else { return Ok(false) };
         self.catalog.prepare_writing()?;
         self.backend.delete(&[stage.id.file(Kind::Index)])?;
         let (mut places, mut segments) = (Places::new(self.hash.digest_len()), Vec::new());
         for file in [Kind::Plain, Kind::Compressed].map(|kind| stage.id.file(kind)) {
             // A file that cannot be synced is not to be trusted.
-            let listed = claim.settle(file).map(|len| Listed { file, len, time: unix_time() });
+            let listed =
+                claim.make_durable(file).map(|len| Listed { file, len, time: unix_time() });
             let scan = |listed| {
                 segment::scan(&*self.backend, listed, self.hash, |link, _, at| {
                     _ = places.add(link.digest, at)
@@ -164,7 +165,7 @@ impl Shared {
         let mut delivery = Delivery::new(
             Some(sealed).filter(|sealed| !sealed.segments.is_empty()),
             note.lines().filter_map(|name| Name::new(name).ok()).collect(),
-            Vec::from_iter(Receipt::adopt(&*self.backend, stage.clone())?),
+            Vec::from_iter(Receipt::take_over(&*self.backend, stage.clone())?),
         );
         if !delivery.is_empty() {
             delivery.finish()?;

@@ -2,17 +2,17 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::backend::{Backend, Claim, File, FileId, Kind, Pending, Sink, Written};
+use super::backend::{Backend, File, FileId, Kind, Pending, Sink, Tenure, Written};
 use super::fault::Result;
 use crate::host::lock;
 
 /// The files of one id that no head names yet.
-pub(super) struct Stage {
+pub(super) struct Staging {
     pub(super) id: FileId,
     /// The files are no older than this epoch.
     pub(super) epoch: u64,
     backend: Arc<dyn Backend>,
-    claim: Option<Box<dyn Claim>>,
+    claim: Option<Box<dyn Tenure>>,
     files: Mutex<Vec<File>>,
     fate: Mutex<Fate>,
 }
@@ -27,7 +27,7 @@ pub(super) enum Fate {
     Keep,
 }
 
-impl Stage {
+impl Staging {
     /// With a `note`, the files are worth adopting if their writer fails or is killed.
     pub(super) fn new(
         backend: &Arc<dyn Backend>,
@@ -54,7 +54,7 @@ impl Stage {
         }))
     }
 
-    pub(super) fn claim(&self) -> Option<&dyn Claim> {
+    pub(super) fn claim(&self) -> Option<&dyn Tenure> {
         self.claim.as_deref()
     }
 
@@ -89,13 +89,13 @@ impl Stage {
     }
 }
 
-impl Drop for Stage {
+impl Drop for Staging {
     fn drop(&mut self) {
         let fate = *lock(&self.fate);
         if fate == Fate::Delete {
             // What this fails to delete, gc finds.
             _ = self.backend.delete(&self.files());
         }
-        self.claim.take().filter(|_| fate != Fate::Abandon).into_iter().for_each(Claim::release);
+        self.claim.take().filter(|_| fate != Fate::Abandon).into_iter().for_each(Tenure::release);
     }
 }

@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use hashbrown::HashSet;
 
-use super::catalog::{Edit, Head, View};
+use super::catalog::{Head, NextView, View};
 use super::delivery::{Delivery, Receipt};
 use super::fault::{Fault, Result};
 use super::index::{self, Places};
-use super::segment::{Draft, block_of};
+use super::segment::{OpenSegments, block_of};
 use super::sessions::Sessions;
 use super::shared::Shared;
-use super::stage::{Fate, Stage};
+use super::stage::{Fate, Staging};
 use crate::format::{Block, Link, Multihash, Name};
 
 type Publishing = JoinHandle<Result<Arc<View>>>;
@@ -25,7 +25,7 @@ pub(super) struct Writer {
     sessions: Arc<Sessions>,
     /// Some of the names that the blocks are meant for.
     intent: Vec<Name>,
-    draft: Option<(Draft, Instant)>,
+    draft: Option<(OpenSegments, Instant)>,
     receipts: Vec<Receipt>,
     /// A full draft, which a thread publishes while the next one fills.
     sealing: Option<(Arc<Places>, Publishing)>,
@@ -61,7 +61,7 @@ impl Writer {
     /// Those of `digests` that are still in memory, which spares making them readable. It is empty
     /// if none can be.
     pub(super) fn held(&self, digests: &[&[u8]]) -> Vec<Option<Bytes>> {
-        let held = |(draft, _): &(Draft, _)| {
+        let held = |(draft, _): &(OpenSegments, _)| {
             digests.iter().map(|it| draft.held(it).map(block_of)).collect()
         };
         self.draft.as_ref().map(held).unwrap_or_default()
@@ -98,9 +98,9 @@ impl Writer {
                     vacant => {
                         let note: String =
                             this.intent.iter().map(|name| format!("{name}\n")).collect();
-                        let stage = Stage::new(&view.backend, view.head.epoch, Some(&note))?;
+                        let stage = Staging::new(&view.backend, view.head.epoch, Some(&note))?;
                         vacant.insert((
-                            Draft::new(stage, view.hash.digest_len(), view.head.level()),
+                            OpenSegments::new(stage, view.hash.digest_len(), view.head.level()),
                             Instant::now(),
                         ))
                     }
@@ -164,7 +164,7 @@ impl Writer {
     pub(super) fn commit<T>(
         &mut self,
         receipts: bool,
-        mut edit: impl FnMut(&Arc<View>, &mut Edit) -> Result<T>,
+        mut edit: impl FnMut(&Arc<View>, &mut NextView) -> Result<T>,
     ) -> Result<T> {
         let delivery = self.guarded(|this| {
             let mut delivery = this.take_delivery(receipts)?;

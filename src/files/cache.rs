@@ -13,7 +13,7 @@ use cid::multibase::Base;
 use sha2::{Digest, Sha256};
 
 use super::known::Known;
-use super::record::{Place, RawPath, Record};
+use super::record::{PathRecord, RawPath, Record};
 use super::root::{Identity, Root};
 use super::{Error, Notice, Result};
 use crate::format::HashFn;
@@ -115,7 +115,7 @@ impl Cache {
         _ = fs::remove_dir_all(self.base.join(&self.own));
     }
 
-    pub(super) fn place(&self) -> Place {
+    pub(super) fn place(&self) -> PathRecord {
         let mut place = self.place_in(&self.of_path);
         if place.watched.is_empty() {
             place.watched = self.place_in(&self.of_spelling).watched;
@@ -123,22 +123,23 @@ impl Cache {
         place
     }
 
-    fn place_in(&self, folder: &str) -> Place {
+    fn place_in(&self, folder: &str) -> PathRecord {
         let place = self.read(folder, PLACE, VERSION);
-        let first = || Place::from_version_1(&self.read(folder, "bases", "dagsync cache 1")?);
+        let first =
+            || PathRecord::from_version_1(&self.read(folder, "bases", "dagsync cache 1")?);
         place.map_or_else(first, |place| minicbor::decode(&place).ok()).unwrap_or_default()
     }
 
     /// Notes that this directory now lies at its path.
-    pub(super) fn set_place(&self, place: Place) -> Result<(), Notice> {
+    pub(super) fn set_place(&self, place: PathRecord) -> Result<(), Notice> {
         if self.of_spelling != self.of_path
             && self.place_in(&self.of_spelling).watched != place.watched
         {
-            let watched = Place { watched: place.watched.clone(), ..Place::default() };
+            let watched = PathRecord { watched: place.watched.clone(), ..PathRecord::default() };
             self.write(&self.of_spelling, PLACE, &encode(watched), false)?;
         }
         let (before, place) =
-            (self.place_in(&self.of_path), Place { holder: self.own.clone(), ..place });
+            (self.place_in(&self.of_path), PathRecord { holder: self.own.clone(), ..place });
         if before.holder != self.own {
             // It is most likely gone, and this is the bulk of what was kept for it.
             let former = if before.holder.is_empty() { &self.of_path } else { &before.holder };

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use hashbrown::HashMap;
 
-use super::reader::Reader;
+use super::reader::TreeReader;
 use super::root::{Root, as_path};
 use super::{Error, Notice, Result};
 use crate::store::Store;
@@ -19,7 +19,7 @@ pub(super) type Carried = Vec<(PathBuf, Child)>;
 
 /// Finds each path that `notices` call unreadable in the first of `trees` that has it.
 pub(super) fn carry(
-    reader: &Reader<'_, impl Store + ?Sized>,
+    reader: &TreeReader<'_, impl Store + ?Sized>,
     root: &Root<'_>,
     trees: &[&Ref],
     notices: &[Notice],
@@ -47,7 +47,7 @@ pub(super) fn carry(
 
 /// The entry at `path`, less what `is_excluded`, given a path and whether it is a directory.
 pub(super) fn prune(
-    reader: &Reader<'_, impl Store + ?Sized>,
+    reader: &TreeReader<'_, impl Store + ?Sized>,
     builder: &mut Builder,
     (path, entry): (&Path, Child),
     is_excluded: &dyn Fn(&Path, bool) -> bool,

@@ -9,7 +9,7 @@ use std::path::Path;
 use rustix::fs::{FileType, SeekFrom, Stat, readlinkat, seek};
 use rustix::io::Errno;
 
-use super::reader::Reader;
+use super::reader::TreeReader;
 use super::{Error, Result, root};
 use crate::error::Malformed;
 use crate::host::lock;
@@ -35,7 +35,7 @@ impl Part {
     }
 }
 
-impl<S: Store + ?Sized> Reader<'_, S> {
+impl<S: Store + ?Sized> TreeReader<'_, S> {
     /// Whether `part` has been seen to hold only zeros. A hole is the same few parts over and over.
     pub(super) fn is_hole(&self, part: &Part) -> bool {
         part.size >= MIN_HOLE && lock(&self.holes).get(&part.node) == Some(&part.size)

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use cid::Cid;
 use hashbrown::{HashMap, HashSet};
 
-use super::reader::Reader;
+use super::reader::TreeReader;
 use super::{Result, root};
 use crate::format::{Name, Revision};
 use crate::store::Store;
@@ -30,7 +30,7 @@ pub struct Damage {
 /// on their `prev` chains. It gives up to 1,000 for each name.
 pub fn damage(store: &(impl Store + ?Sized), names: &[Name], bad: &[Cid]) -> Result<Vec<Damage>> {
     super::leased(store, |hash| {
-        let reader = Reader::new(store, hash);
+        let reader = TreeReader::new(store, hash);
         let (mut tracer, mut found) = (Tracer::new(&reader, bad), Vec::new());
         let targets: HashMap<_, _> = store.names()?.into_iter().collect();
         for name in names {
@@ -52,14 +52,14 @@ pub fn damage(store: &(impl Store + ?Sized), names: &[Name], bad: &[Cid]) -> Res
 type Edge = (FileName, Ref);
 
 pub(super) struct Tracer<'a, S: ?Sized> {
-    reader: &'a Reader<'a, S>,
+    reader: &'a TreeReader<'a, S>,
     bad: HashSet<&'a [u8]>,
     /// For each node that has been read, its links that lead to a bad block.
     traced: HashMap<Ref, Vec<Edge>>,
 }
 
 impl<'a, S: Store + ?Sized> Tracer<'a, S> {
-    pub(super) fn new(reader: &'a Reader<'a, S>, bad: &'a [Cid]) -> Self {
+    pub(super) fn new(reader: &'a TreeReader<'a, S>, bad: &'a [Cid]) -> Self {
         let bad = bad.iter().map(|cid| cid.hash().digest()).collect();
         Self { reader, bad, traced: HashMap::new() }
     }

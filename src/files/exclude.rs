@@ -15,12 +15,12 @@ pub(super) const IGNORE_FILE: &str = ".dagsyncignore";
 /// As in git, globs come first, then the nearest `.dagsyncignore`, and last the added files.
 #[derive(Clone, Debug)]
 pub struct Exclude {
-    globs: Rules,
-    files: Rules,
+    globs: Globs,
+    files: Globs,
 }
 
 #[derive(Clone, Debug)]
-struct Rules {
+struct Globs {
     lines: Vec<String>,
     matcher: Gitignore,
 }
@@ -51,12 +51,12 @@ impl Exclude {
             })?;
             lines.push(line);
         }
-        Ok(Self { globs: Rules::new(lines)?, ..Self::default() })
+        Ok(Self { globs: Globs::new(lines)?, ..Self::default() })
     }
 
     /// Adds the content of a file in the format of `.gitignore`, to apply from the top.
     pub fn add_file(&mut self, content: &[u8]) -> Result<(), InvalidGlob> {
-        self.files = Rules::new(self.files.lines.iter().cloned().chain(lines(content)).collect())?;
+        self.files = Globs::new(self.files.lines.iter().cloned().chain(lines(content)).collect())?;
         Ok(())
     }
 
@@ -66,8 +66,8 @@ impl Exclude {
     }
 
     pub(super) fn from_lines(lines: [Vec<String>; 2]) -> Self {
-        let none = || Rules { lines: Vec::new(), matcher: Gitignore::empty() };
-        let [globs, files] = lines.map(|lines| Rules::new(lines).unwrap_or_else(|_| none()));
+        let none = || Globs { lines: Vec::new(), matcher: Gitignore::empty() };
+        let [globs, files] = lines.map(|lines| Globs::new(lines).unwrap_or_else(|_| none()));
         Self { globs, files }
     }
 
@@ -103,7 +103,7 @@ impl Exclude {
 /// The ignore files of a directory and of those above it.
 pub(super) struct Ignores {
     directory: PathBuf,
-    rules: Rules,
+    rules: Globs,
     above: Option<Arc<Self>>,
 }
 
@@ -113,12 +113,12 @@ impl Ignores {
         content: &[u8],
         above: Option<Arc<Self>>,
     ) -> Result<Arc<Self>, InvalidGlob> {
-        let rules = Rules::new(lines(content).collect())?;
+        let rules = Globs::new(lines(content).collect())?;
         Ok(Arc::new(Self { directory: directory.into(), rules, above }))
     }
 }
 
-impl Rules {
+impl Globs {
     /// As in git, a line that is no pattern matches nothing.
     fn new(lines: Vec<String>) -> Result<Self, InvalidGlob> {
         let mut builder = builder();

@@ -59,14 +59,14 @@ impl Cleaner {
         });
         let Device { kind, flushed, .. } = &mut devices[place];
         let (kind, flush) = (*kind, || is_flushed(fsync(file).map_err(Into::into)));
-        if matches!(kind, Kind::Local) && !self.few && is_settled(stat, now) {
+        if matches!(kind, Kind::Local) && !self.few && is_past_tick(stat, now) {
             let began = flushed.get_or_insert_with(|| is_flushed(filesystem(file)).then_some(now));
-            return began.is_some_and(|began| is_settled(stat, began));
+            return began.is_some_and(|began| is_past_tick(stat, began));
         }
         drop(devices);
         match kind {
             Kind::Memory => false,
-            Kind::Local => is_settled(stat, now) && flush(),
+            Kind::Local => is_past_tick(stat, now) && flush(),
             // Whatever that clock says, it has ticked once a tick has passed since the scan.
             Kind::Other => {
                 std::thread::sleep(tick(stat).saturating_sub(self.scanned.elapsed()));
@@ -84,7 +84,7 @@ fn is_flushed(outcome: io::Result<()>) -> bool {
 
 /// Whether a write after `time` is sure to give the file another change time. Within one tick of
 /// the filesystem's clock it is not.
-fn is_settled(stat: &Stat, time: SystemTime) -> bool {
+fn is_past_tick(stat: &Stat, time: SystemTime) -> bool {
     time.duration_since(SystemTime::UNIX_EPOCH).is_ok_and(|time| time > ctime(stat) + tick(stat))
 }
 

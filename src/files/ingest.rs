@@ -161,7 +161,7 @@ struct Cutter<'a, 'f> {
     opener: Opener<'a>,
     manner: &'a Manner,
     files: vec::IntoIter<Located<'f>>,
-    open: Option<(Located<'f>, Source)>,
+    open: Option<(Located<'f>, OpenInput)>,
 }
 
 impl<'f> Cutter<'_, 'f> {
@@ -186,7 +186,7 @@ impl<'f> Cutter<'_, 'f> {
             Some(open) => open,
             None => match self.files.next()? {
                 located if located.file.size <= SMALL => return Some(Piece::Small(located)),
-                located => match Source::open(&mut self.opener, self.manner, &located) {
+                located => match OpenInput::open(&mut self.opener, self.manner, &located) {
                     Ok(source) => (located, source),
                     Err(cause) => return Some(Piece::End(located, Err(cause))),
                 },
@@ -216,7 +216,7 @@ impl<'f> Piece<'f> {
             }
             Self::End(located, reading) => Some((located, reading)),
             Self::Small(located) => {
-                let reading = Source::open(opener, manner, &located).and_then(|mut source| {
+                let reading = OpenInput::open(opener, manner, &located).and_then(|mut source| {
                     let mut size = 0;
                     while let Some((chunk, count)) = source.chunks.next()? {
                         size += chunk.len() as u64 * count;
@@ -236,14 +236,14 @@ impl<'f> Piece<'f> {
 }
 
 /// An open file. What the scan saw of it may be long out of date, so none of that is used.
-struct Source {
+struct OpenInput {
     chunks: Chunks,
     before: Stat,
     /// Whether any later write will show in its times.
     is_clean: bool,
 }
 
-impl Source {
+impl OpenInput {
     fn open(opener: &mut Opener<'_>, manner: &Manner, located: &Located<'_>) -> io::Result<Self> {
         let (file, before) = root::open_file(opener.at(located.parent)?, as_path(located.name))?;
         let as_scanned =

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use cid::Cid;
 
-use super::reader::{Reader, lone_name};
+use super::reader::{TreeReader, lone_name};
 use super::root::{MAX_DEPTH, too_deep};
 use super::{Error, Result};
 use crate::format::Path;
@@ -55,7 +55,7 @@ pub fn list(
     path: Option<&Path>,
 ) -> Result<Vec<Entry>> {
     super::leased(store, |hash| {
-        let reader = Reader::new(store, hash);
+        let reader = TreeReader::new(store, hash);
         let node = reader.locate(reader.resolve(target)?, path)?;
         let entries = describe(&reader, &node, || lone_name(target, path, &node))?;
         Ok(entries.into_iter().map(|(entry, _)| entry).collect())
@@ -70,7 +70,7 @@ pub fn list_all(
     path: Option<&Path>,
 ) -> Result<Vec<Entry>> {
     super::leased(store, |hash| {
-        let reader = Reader::new(store, hash);
+        let reader = TreeReader::new(store, hash);
         let node = reader.locate(reader.resolve(target)?, path)?;
         if let Some(fault) = reader.diff(None, &node, crate::Limits::default().items)?.fault() {
             return Err(fault.clone().into());
@@ -102,7 +102,7 @@ pub fn read(
     mut out: impl Write,
 ) -> Result<()> {
     super::leased(store, |hash| {
-        let reader = Reader::new(store, hash);
+        let reader = TreeReader::new(store, hash);
         let not_a_file = |what| Error::NotAFile(path.map_or("/", Path::as_str).into(), what);
         match reader.node(&reader.locate(reader.resolve(target)?, path)?)?.body {
             Body::File(content) => reader.copy(&content, 0, &mut out),
@@ -114,7 +114,7 @@ pub fn read(
 
 /// The entries of the directory `node`, with their nodes. Anything else is its own only entry.
 fn describe(
-    reader: &Reader<'_, impl Store + ?Sized>,
+    reader: &TreeReader<'_, impl Store + ?Sized>,
     node: &Ref,
     name: impl FnOnce() -> FileName,
 ) -> Result<Vec<(Entry, Ref)>> {

@@ -27,14 +27,14 @@ impl Ref {
     }
 }
 
-pub(super) struct Reader<'a, S: ?Sized> {
+pub(super) struct TreeReader<'a, S: ?Sized> {
     pub(super) store: &'a S,
     pub(super) hash: HashFn,
     /// The parts of files that have been seen to hold only zeros, and their sizes.
     pub(super) holes: Mutex<HashMap<Ref, u64>>,
 }
 
-impl<'a, S: Store + ?Sized> Reader<'a, S> {
+impl<'a, S: Store + ?Sized> TreeReader<'a, S> {
     pub(super) fn new(store: &'a S, hash: HashFn) -> Self {
         Self { store, hash, holes: Mutex::default() }
     }

@@ -16,7 +16,7 @@ use crate::tree::Ref;
 #[derive(Clone, Default, PartialEq, Encode, Decode)]
 pub(super) struct Record {
     #[n(0)]
-    pub(super) bases: Bases,
+    pub(super) bases: SeenTrees,
     /// Where it last lay.
     #[n(1)]
     pub(super) path: RawPath,
@@ -38,7 +38,7 @@ pub(super) struct Record {
     #[n(7)]
     pub(super) exclude: [Vec<String>; 2],
     #[n(8)]
-    pub(super) update: Option<Update>,
+    pub(super) update: Option<UnfinishedRestores>,
     #[n(9)]
     pub(super) unflushed: Option<Unflushed>,
     /// Whether it has proved too large for a restore to list its local changes.
@@ -51,7 +51,7 @@ pub(super) struct Record {
 
 /// The trees whose every change a directory has seen.
 #[derive(Clone, Default, PartialEq, Encode, Decode)]
-pub(super) struct Bases {
+pub(super) struct SeenTrees {
     /// What it held when it was last snapshotted or restored.
     #[n(0)]
     pub(super) last: Option<Ref>,
@@ -63,7 +63,7 @@ pub(super) struct Bases {
     pub(super) offered: Option<Ref>,
 }
 
-impl Bases {
+impl SeenTrees {
     pub(super) fn of(&self, target: &Target) -> Option<&Ref> {
         match target {
             Target::Name(name) => self.names.get(name.as_str()),
@@ -74,7 +74,7 @@ impl Bases {
 
 /// Restores that began and did not finish.
 #[derive(Clone, Default, PartialEq, Encode, Decode)]
-pub(super) struct Update {
+pub(super) struct UnfinishedRestores {
     /// Any entry may be as one of these has it, or as the last base does.
     #[n(0)]
     pub(super) trees: Vec<Ref>,
@@ -112,7 +112,7 @@ impl Unflushed {
 
 /// What stays with one path, whatever directory lies there.
 #[derive(Clone, Default, PartialEq, Encode, Decode)]
-pub(super) struct Place {
+pub(super) struct PathRecord {
     /// The folder of the directory that was last seen there.
     #[n(0)]
     pub(super) holder: String,
@@ -121,17 +121,17 @@ pub(super) struct Place {
     pub(super) watched: Vec<Watched>,
     /// The bases of a directory that is made there later, as a build makes its output afresh.
     #[n(2)]
-    pub(super) bequest: Bases,
+    pub(super) bequest: SeenTrees,
     /// When they were left. An older directory lay elsewhere then, and may have missed changes.
     #[n(3)]
     pub(super) since: Duration,
 }
 
-impl Place {
+impl PathRecord {
     /// Reads version 1 of the cache, which knew a directory only by its path.
     pub(super) fn from_version_1(mut rest: &[u8]) -> Option<Self> {
         let take = |rest: &mut &[u8]| Link::take(rest).ok().map(Ref::from);
-        let mut bequest = Bases { last: Some(take(&mut rest)?), ..Bases::default() };
+        let mut bequest = SeenTrees { last: Some(take(&mut rest)?), ..SeenTrees::default() };
         while let Some(&len) = rest.split_off_first() {
             let name = str::from_utf8(rest.split_off(..usize::from(len))?).ok()?;
             bequest.names.insert(name.into(), take(&mut rest)?);

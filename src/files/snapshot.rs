@@ -13,9 +13,9 @@ use super::carry::{self, Carried};
 use super::guard::{Guard, Watched};
 use super::ingest::Ingest;
 use super::known::Known;
-use super::reader::Reader;
+use super::reader::TreeReader;
 use super::recheck::Rechecked;
-use super::record::{self, Bases, Place, Record};
+use super::record::{self, PathRecord, Record, SeenTrees};
 use super::root::Root;
 use super::scan::{Located, Scan, Scanner};
 use super::{Error, Exclude, Notice, Result, Tally, status};
@@ -131,33 +131,34 @@ pub fn snapshot_with(
             let born = cache.as_ref().and_then(|cache| cache.born);
             let is_heir = born.is_none_or(|born| born >= place.since);
             Record {
-                bases: if is_heir { place.bequest.clone() } else { Bases::default() },
+                bases: if is_heir { place.bequest.clone() } else { SeenTrees::default() },
                 ..Record::default()
             }
         });
-        Job { store, options, hash, root: &root, cache, place, record, began }.run(&mut on_progress)
+        Snapshotter { store, options, hash, root: &root, cache, place, record, began }
+            .run(&mut on_progress)
     })
 }
 
-struct Job<'a, S: ?Sized> {
+struct Snapshotter<'a, S: ?Sized> {
     store: &'a S,
     options: &'a Snapshot,
     hash: HashFn,
     root: &'a Root<'a>,
     cache: Option<Cache>,
-    place: Place,
+    place: PathRecord,
     record: Record,
     began: Duration,
 }
 
 /// Where the name stood when the snapshot began.
-struct Head {
+struct Start {
     target: Cid,
     /// The revision's root, or else the target itself.
     tree: Ref,
 }
 
-impl<S: Store + Sync + ?Sized> Job<'_, S> {
+impl<S: Store + Sync + ?Sized> Snapshotter<'_, S> {
     fn run(mut self, on_progress: &mut dyn FnMut(Tally) -> ControlFlow<()>) -> Result<Snapshotted> {
         let Self { store, options, hash, root, .. } = self;
         let Snapshot { name, exclude, times, .. } = options;
@@ -216,17 +217,17 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
         Ok(Snapshotted { change: change?, tree, total, read, notices })
     }
 
-    fn reader(&self) -> Reader<'_, S> {
-        Reader::new(self.store, self.hash)
+    fn reader(&self) -> TreeReader<'_, S> {
+        TreeReader::new(self.store, self.hash)
     }
 
-    fn head(&self, target: Cid) -> Result<Head> {
+    fn head(&self, target: Cid) -> Result<Start> {
         match self.reader().tree(target) {
             Err(Error::Dag(cause @ (crate::Error::Damaged(_) | crate::Error::NotFound(_)))) => {
                 let (name, cause) = (self.options.name.clone(), Box::new(cause));
                 Err(crate::Error::DamagedHistory { name, cause }.into())
             }
-            tree => Ok(Head { target, tree: Ref::from(&tree?) }),
+            tree => Ok(Start { target, tree: Ref::from(&tree?) }),
         }
     }
 
@@ -242,7 +243,7 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
     }
 
     /// Refuses what looks like a bare mount point. Returns the directories to watch from now on.
-    fn check_mounted(&self, scan: &Scan, head: Option<&Head>) -> Result<Vec<Watched>> {
+    fn check_mounted(&self, scan: &Scan, head: Option<&Start>) -> Result<Vec<Watched>> {
         let &Snapshot { ref exclude, allow_empty, .. } = self.options;
         let is_known = self.cache.as_ref().and_then(Cache::record).is_some();
         let since = Some(self.place.since).filter(|_| !is_known);
@@ -280,7 +281,7 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
     }
 
     /// What the directory last had at each path that cannot be read, if that is still stored.
-    fn carry(&self, scan: &Scan, head: Option<&Head>, notices: &[Notice]) -> Result<Carried> {
+    fn carry(&self, scan: &Scan, head: Option<&Start>, notices: &[Notice]) -> Result<Carried> {
         let (Snapshot { name, exclude, .. }, bases) = (self.options, &self.record.bases);
         let head = head.map(|head| &head.tree).filter(|_| self.cache.is_none());
         let mut trees = [bases.last.as_ref(), bases.names.get(name.as_str()).or(head)];
@@ -345,14 +346,14 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
     }
 
     /// Moves the name from `head` to a revision of `tree`, unless it holds that tree already.
-    fn commit(&mut self, head: Option<Head>, tree: Cid) -> Result<Change> {
+    fn commit(&mut self, head: Option<Start>, tree: Cid) -> Result<Change> {
         let Snapshot { name, force, message, time, config, .. } = self.options;
         let top = Ref::from(&tree);
         if let Some(cache) = &self.cache
             && head.as_ref().is_none_or(|head| head.tree != top)
         {
-            let Bases { last, names, offered } = &mut self.record.bases;
-            if let Some(Head { tree, .. }) = &head {
+            let SeenTrees { last, names, offered } = &mut self.record.bases;
+            if let Some(Start { tree, .. }) = &head {
                 let base = names.get(name.as_str());
                 match [base, last.as_ref(), offered.as_ref()].contains(&Some(tree)) {
                     true => _ = names.insert(name.as_str().into(), tree.clone()),
@@ -394,12 +395,12 @@ impl<S: Store + Sync + ?Sized> Job<'_, S> {
         (record.bases.last, record.bases.offered) = (Some(tree), None);
         cache.set_record(&record, false)?;
 
-        let bequest = if record.restored { Bases::default() } else { record.bases };
+        let bequest = if record.restored { SeenTrees::default() } else { record.bases };
         // A filesystem's clock lags by up to a tick.
         let since = match bequest == self.place.bequest {
             true => self.place.since,
             false => self.began.saturating_sub(Duration::from_millis(16)),
         };
-        cache.set_place(Place { watched, bequest, since, ..Place::default() })
+        cache.set_place(PathRecord { watched, bequest, since, ..PathRecord::default() })
     }
 }

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::cache::Cache;
 use super::ingest::Ingest;
 use super::known::Known;
-use super::reader::Reader;
+use super::reader::TreeReader;
 use super::record::Record;
 use super::root::{self, Opener, Root};
 use super::scan::Scanner;
@@ -63,8 +63,11 @@ pub fn status(store: &(impl Store + Sync + ?Sized), options: &Status) -> Result<
         } else if record.bases.last.is_none() && record.update.is_none() {
             return Err(Error::Unknown(directory.clone()));
         }
-        let survey =
-            Survey { cache: Some(&cache), saves: is_ours, ..Survey::new(&root, hash, &record) };
+        let survey = Comparison {
+            cache: Some(&cache),
+            saves: is_ours,
+            ..Comparison::new(&root, hash, &record)
+        };
         Ok(survey.edits(&Overlay::new(store))?.expect("it has no bound"))
     })
 }
@@ -80,7 +83,7 @@ pub(super) fn check_untorn(
     let Some(unflushed) = record.unflushed.as_ref().filter(|it| it.is_in_doubt()) else {
         return Ok(());
     };
-    let edits = match Survey::new(root, hash, record).edits(&Overlay::new(store)) {
+    let edits = match Comparison::new(root, hash, record).edits(&Overlay::new(store)) {
         Err(Error::Forgotten(_)) => None,
         edits => edits?,
     };
@@ -99,7 +102,7 @@ pub(super) fn check_untorn(
 }
 
 /// Hashes a directory as a snapshot would, and stores nothing.
-pub(super) struct Survey<'a> {
+pub(super) struct Comparison<'a> {
     root: &'a Root<'a>,
     hash: HashFn,
     record: &'a Record,
@@ -110,7 +113,7 @@ pub(super) struct Survey<'a> {
     pub(super) bound: (usize, u64),
 }
 
-impl<'a> Survey<'a> {
+impl<'a> Comparison<'a> {
     pub(super) fn new(root: &'a Root<'a>, hash: HashFn, record: &'a Record) -> Self {
         Self { root, hash, record, cache: None, saves: false, bound: (usize::MAX, u64::MAX) }
     }
@@ -144,7 +147,7 @@ impl<'a> Survey<'a> {
             // It only saves time, and a store may well be read-only.
             _ = cache.set_known(&Known::encode(&scan, known.revision, false));
         }
-        let carry = |last| carry::carry(&Reader::new(overlay, hash), root, &[last], &notices);
+        let carry = |last| carry::carry(&TreeReader::new(overlay, hash), root, &[last], &notices);
         let carried = record.bases.last.as_ref().map(carry).unwrap_or_default();
         let put = |blocks: Vec<_>| Ok(Store::put(overlay, &blocks)?);
         Ok(Some((assemble::assemble(&scan, &carried, (root, hash), put)?, notices)))
@@ -155,7 +158,7 @@ impl<'a> Survey<'a> {
         overlay: &Overlay<'_, S>,
     ) -> Result<Option<Edits>> {
         let Some((tree, notices)) = self.tree(overlay)? else { return Ok(None) };
-        let reader = Reader::new(overlay, self.hash);
+        let reader = TreeReader::new(overlay, self.hash);
         // What a restore could not write shows as missing from the tree that it was given.
         let restored = self.record.update.as_ref().and_then(|update| update.trees.last());
         let base = restored.or(self.record.bases.last.as_ref());

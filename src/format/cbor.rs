@@ -122,22 +122,22 @@ fn string<'a>(input: &mut &'a [u8], len: u64) -> Result<&'a [u8], Malformed> {
     usize::try_from(len).ok().and_then(|len| input.split_off(..len)).ok_or(SHORT)
 }
 
-pub(crate) type Writer = Encoder<Vec<u8>>;
+pub(crate) type CborWriter = Encoder<Vec<u8>>;
 pub(crate) type Written = Result<(), minicbor::encode::Error<Infallible>>;
 
 /// Runs an encoder into a vector.
-pub(crate) fn encode(write: impl FnOnce(&mut Writer) -> Written) -> Vec<u8> {
+pub(crate) fn encode(write: impl FnOnce(&mut CborWriter) -> Written) -> Vec<u8> {
     encode_about(0, write)
 }
 
 /// Like [`encode`], for an item that takes about `len` bytes.
-pub(crate) fn encode_about(len: usize, write: impl FnOnce(&mut Writer) -> Written) -> Vec<u8> {
+pub(crate) fn encode_about(len: usize, write: impl FnOnce(&mut CborWriter) -> Written) -> Vec<u8> {
     let mut encoder = Encoder::new(Vec::with_capacity(len));
     write(&mut encoder).expect("writing to a vector cannot fail");
     encoder.into_writer()
 }
 
-pub(crate) fn write_link<'a>(e: &mut Writer, link: impl Into<Link<'a>>) -> Written {
+pub(crate) fn write_link<'a>(e: &mut CborWriter, link: impl Into<Link<'a>>) -> Written {
     let link = link.into();
     e.tag(Tag::new(LINK_TAG))?.bytes_len(1 + link.encoded_len() as u64)?;
     e.writer_mut().push(0);
@@ -146,9 +146,9 @@ pub(crate) fn write_link<'a>(e: &mut Writer, link: impl Into<Link<'a>>) -> Writt
 }
 
 pub(crate) fn write_list<T>(
-    e: &mut Writer,
+    e: &mut CborWriter,
     items: impl IntoIterator<Item = T, IntoIter: ExactSizeIterator>,
-    write: impl Fn(&mut Writer, T) -> Written,
+    write: impl Fn(&mut CborWriter, T) -> Written,
 ) -> Written {
     let mut items = items.into_iter();
     e.array(items.len() as u64)?;

@@ -28,7 +28,7 @@ pub use hash::{HashFn, Multihash};
 pub use holes::Holes;
 pub use link::Link;
 pub(crate) use link::sort_cids;
-pub(crate) use record::{Prefix, Records};
+pub(crate) use record::{Length, Records};
 pub use resolve::{Resolver, Step};
 pub use revision::Revision;
 pub(crate) use revision::RevisionLinks;

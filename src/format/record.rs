@@ -10,13 +10,13 @@ use crate::error::{Error, Limit};
 
 /// Reads the length that opens a frame, chunk or section.
 #[derive(Debug, Default)]
-pub(crate) struct Prefix {
+pub(crate) struct Length {
     varint: Partial,
     /// Whether to skip a zero in two bytes, which is no length, but a keepalive.
     pub(crate) skips_keepalives: bool,
 }
 
-impl Prefix {
+impl Length {
     /// No host may accept more than this.
     pub(crate) const CEILING: usize = 1 << 30;
 
@@ -42,7 +42,7 @@ impl Prefix {
 /// Reads whole records. One that arrives in a single piece is not copied.
 #[derive(Debug, Default)]
 pub(crate) struct Records {
-    pub(crate) prefix: Prefix,
+    pub(crate) prefix: Length,
     len: Option<usize>,
     body: Vec<u8>,
 }

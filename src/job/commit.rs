@@ -4,7 +4,7 @@ use alloc::{collections::BTreeMap, vec, vec::Vec};
 
 use cid::Cid;
 
-use crate::dag::{self, Base, Change, Commit, Dag, Draft, Intake};
+use crate::dag::{self, Change, Commit, Dag, Draft, Intake, Parent};
 use crate::error::Error;
 use crate::format::{Block, Name};
 use crate::machine::{Config, Machine, Port};
@@ -26,7 +26,7 @@ pub fn commit_on(
     details: Commit,
     config: Config,
 ) -> Machine<Change> {
-    start(name, Base::Stated(base), root, blocks, details, config)
+    start(name, Parent::Stated(base), root, blocks, details, config)
 }
 
 /// Like [`commit_on`], with whatever `name` points at now as the base. It must be a revision.
@@ -40,7 +40,7 @@ pub fn commit(
     details: Commit,
     config: Config,
 ) -> Machine<Change> {
-    start(name, Base::Latest { force: false }, root, blocks, details, config)
+    start(name, Parent::Latest { force: false }, root, blocks, details, config)
 }
 
 /// Like [`commit_on`], for a `root` that the host has merged from two revisions.
@@ -55,12 +55,12 @@ pub fn commit_merge(
     details: Commit,
     config: Config,
 ) -> Machine<Change> {
-    start(name, Base::Merge { prev, merged }, root, blocks, details, config)
+    start(name, Parent::Merge { prev, merged }, root, blocks, details, config)
 }
 
 fn start(
     name: Name,
-    base: Base,
+    base: Parent,
     root: Cid,
     blocks: Vec<Block>,
     details: Commit,
@@ -113,7 +113,7 @@ impl MemoryStore {
     pub fn commit(&self, name: &Name, root: Cid) -> Cid {
         loop {
             let (old, config) = (self.target(name), Config::default());
-            let draft = Draft { name: name.clone(), old, base: Base::Stated(old), root };
+            let draft = Draft { name: name.clone(), old, base: Parent::Stated(old), root };
             let mut machine = Machine::new(config.limits, |port: Port| async move {
                 let (mut dag, mut intake) = (Dag::open(&port, &config).await?, Intake::default());
                 dag.load_holes().await;

@@ -6,7 +6,7 @@ use core::future::poll_fn;
 use bytes::Bytes;
 use cid::Cid;
 
-use crate::dag::{self, Base, Change, Commit, Dag, Draft, Intake, Update};
+use crate::dag::{self, Change, Commit, Dag, Draft, Intake, Parent, Update};
 use crate::error::{Error, Malformed, PeerText, Unsupported};
 use crate::format::car::{InlineRoot, Item, Reader};
 use crate::format::{HashFn, Link, Name};
@@ -138,7 +138,7 @@ async fn run(port: Port, options: Import) -> Result<Imported, Error> {
         match options.commit.is_some()
             && (proof.covers(node) || intake.admits_holes(&dag, &name, old))
         {
-            true => drafts.push(Draft { name, old, base: Base::Latest { force }, root }),
+            true => drafts.push(Draft { name, old, base: Parent::Latest { force }, root }),
             false => updates.push(Update { name, old, new: root, force: force.into() }),
         }
     }

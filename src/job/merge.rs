@@ -7,7 +7,7 @@ use cid::Cid;
 
 use super::commit::{commit_one, prepare};
 use crate::dag::{
-    self, Base, Change, Commit, Conflict, Dag, Draft, Force, Intake, Node, Status, Update,
+    self, Change, Commit, Conflict, Dag, Draft, Force, Intake, Node, Parent, Status, Update,
 };
 use crate::error::{Error, Malformed, NotFound};
 use crate::format::{Holes, Name, Target};
@@ -121,7 +121,7 @@ async fn attempt(dag: &mut Dag, options: &Merge) -> Result<Option<Merged>, Error
         store(dag, &mut intake, &mut builder).await?;
         let (prev, merged) = if options.follow_other { (new, old) } else { (old, new) };
         let draft =
-            Draft { name, old: Some(old), base: Base::Merge { prev, merged }, root: cid(&root)? };
+            Draft { name, old: Some(old), base: Parent::Merge { prev, merged }, root: cid(&root)? };
         let change = commit_one(dag, &mut intake, draft, &options.commit).await?;
         Merged { change, committed: true, clashes }
     };
@@ -187,7 +187,7 @@ pub fn revert(name: Name, target: Target, details: Commit, config: Config) -> Ma
         let old = Some(*names.get(&name).ok_or_else(|| NotFound::Name(name.clone()))?);
         let target = dag.look_up(&target, &names).await?;
         let draft =
-            Draft { name, old, base: Base::Stated(old), root: cid(&dag.tree(target).await?)? };
+            Draft { name, old, base: Parent::Stated(old), root: cid(&dag.tree(target).await?)? };
         commit_one(&mut dag, &mut intake, draft, &details).await
     })
 }

@@ -13,7 +13,7 @@ use super::{Demand, Dial, Limits, Progress, Stage};
 use crate::error::Error;
 use crate::format::{HashFn, Name, Selection};
 use crate::store::request::{self, Ask, Query, Ticket};
-use crate::store::{Lease, Listener, Request};
+use crate::store::{Lease, Request, Subscription};
 use crate::wire::Output;
 
 /// The logic's handle on its input, output and store.
@@ -129,7 +129,7 @@ impl Port {
         self.shared().waker.is_some()
     }
 
-    pub(crate) fn poll_ring(&self, listener: &Listener) -> Poll<()> {
+    pub(crate) fn poll_ring(&self, listener: &Subscription) -> Poll<()> {
         let waker = self.shared().waker.clone();
         let rung = listener.poll_ring(waker.as_ref().unwrap_or(Waker::noop()));
         self.shared().listening = rung.is_pending();

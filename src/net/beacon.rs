@@ -13,10 +13,10 @@ use crate::machine::Keepalive;
 pub(super) struct Beacon {
     pub(super) interval: Duration,
     keepalive: Keepalive,
-    line: Mutex<Line>,
+    line: Mutex<Outlet>,
 }
 
-struct Line {
+struct Outlet {
     writer: Box<dyn Write + Send>,
     /// Whether the stream stands between two frames, and the session is not writing.
     clear: bool,
@@ -33,7 +33,7 @@ impl Beacon {
         // A peer that is set up like us may be as impatient.
         let interval = timeouts.idle.map_or(Keepalive::INTERVAL, |idle| idle / 4);
         let interval = interval.clamp(Duration::from_millis(1), Keepalive::INTERVAL);
-        Self { interval, keepalive, line: Mutex::new(Line { writer, clear: false, owed: &[] }) }
+        Self { interval, keepalive, line: Mutex::new(Outlet { writer, clear: false, owed: &[] }) }
     }
 
     /// Sends keepalives until the result is dropped.

@@ -42,7 +42,7 @@ impl<S: Read> Read for Paced<S> {
         }
         let count = self.stream.read(buffer)?;
         // Buffers hide the speed of a link for megabytes. Until they fill, its length is a hint.
-        if self.has_written && !self.pacer.judged {
+        if self.has_written && !self.pacer.has_chosen {
             let far = self.last_write.elapsed() >= Pacer::FAR;
             self.dial.set(if far { Pacer::FAR_LEVEL } else { self.usual });
         }
@@ -79,7 +79,7 @@ struct Pacer {
     /// The bytes that the link has taken since it last kept the writer waiting.
     unhindered: usize,
     /// Whether it has chosen a level yet.
-    judged: bool,
+    has_chosen: bool,
 }
 
 impl Pacer {
@@ -102,8 +102,8 @@ impl Pacer {
         if self.elapsed < Self::PERIOD && self.bytes < Self::PERIOD_BYTES {
             return level;
         }
-        let Self { bytes, elapsed, blocked, unhindered, judged } = std::mem::take(self);
-        self.judged = true;
+        let Self { bytes, elapsed, blocked, unhindered, has_chosen } = std::mem::take(self);
+        self.has_chosen = true;
         let mut levels = Self::LEVELS.into_iter();
         if 2 * blocked > elapsed {
             let rate = bytes as f64 / elapsed.as_secs_f64();
@@ -112,7 +112,7 @@ impl Pacer {
         // The link waits for the encoder, or else only its buffers do.
         self.unhindered = unhindered + bytes;
         if self.unhindered < Self::BUFFERED {
-            self.judged = judged;
+            self.has_chosen = has_chosen;
             return level;
         }
         self.unhindered = self.unhindered.saturating_sub(Self::PERIOD_BYTES);

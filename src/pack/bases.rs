@@ -17,7 +17,7 @@ use crate::wire::Batch;
 
 /// A base, and why the sink holds it.
 #[derive(Clone, Copy)]
-pub(super) enum Origin {
+pub(super) enum HeldBase {
     Have(u32),
     Section(u32),
     /// A child of this node, which comes earlier in the list.
@@ -137,13 +137,13 @@ impl Bases {
         // The latest versions come first, since a search takes up one old node only so often.
         far.reverse();
         for pairs in [near, far] {
-            find_kin(dag, &pairs, &mut Search { bases: self, exclusion, open: &sent }).await?;
+            find_kin(dag, &pairs, &mut BaseFinder { bases: self, exclusion, open: &sent }).await?;
         }
         Ok(())
     }
 
     /// Counts `nodes` as sent. If they are to `use_bases`, lists those, each after its parent.
-    pub(super) fn ship(&mut self, nodes: &[Node], use_bases: bool) -> Vec<(Node, Origin)> {
+    pub(super) fn ship(&mut self, nodes: &[Node], use_bases: bool) -> Vec<(Node, HeldBase)> {
         self.runs.clear();
         let (mut listed, mut levels) = (HashSet::new(), vec![Vec::new()]);
         if !self.kin.is_empty() {
@@ -158,13 +158,18 @@ impl Bases {
         levels.into_iter().flatten().take(Batch::MAX_BASES).collect()
     }
 
-    fn list(&self, base: Node, listed: &mut HashSet<Node>, levels: &mut Vec<Vec<(Node, Origin)>>) {
+    fn list(
+        &self,
+        base: Node,
+        listed: &mut HashSet<Node>,
+        levels: &mut Vec<Vec<(Node, HeldBase)>>,
+    ) {
         if listed.contains(&base) {
             return;
         }
         let Some(way) = self.way_to(base) else {
             let sent = self.shipped.number(base).filter(|_| listed.insert(base));
-            return levels[0].extend(sent.map(|number| (base, Origin::Section(number))));
+            return levels[0].extend(sent.map(|number| (base, HeldBase::Section(number))));
         };
         levels.resize_with(levels.len().max(way.len()), Vec::new);
         for (depth, (node, origin)) in way.into_iter().rev().enumerate() {
@@ -175,15 +180,15 @@ impl Bases {
     }
 
     /// The nodes from `node` up to a have.
-    fn way_to(&self, mut node: Node) -> Option<Vec<(Node, Origin)>> {
+    fn way_to(&self, mut node: Node) -> Option<Vec<(Node, HeldBase)>> {
         let mut way = Vec::new();
         while way.len() < Self::MAX_DEPTH {
             if let Some(&number) = self.acked.get(&node) {
-                way.push((node, Origin::Have(number)));
+                way.push((node, HeldBase::Have(number)));
                 return Some(way);
             }
             let parent = *self.parents.get(&node)?;
-            way.push((mem::replace(&mut node, parent), Origin::Child(parent)));
+            way.push((mem::replace(&mut node, parent), HeldBase::Child(parent)));
         }
         None
     }
@@ -193,13 +198,13 @@ impl Bases {
     }
 }
 
-struct Search<'a> {
+struct BaseFinder<'a> {
     bases: &'a mut Bases,
     exclusion: &'a Exclusion,
     open: &'a BlockSet,
 }
 
-impl Seeker for Search<'_> {
+impl Seeker for BaseFinder<'_> {
     fn seeks(&self, new: Node) -> bool {
         !self.exclusion.prunes(new) && self.bases.shipped.number(new).is_none()
     }

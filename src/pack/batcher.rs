@@ -10,7 +10,7 @@ use core::mem;
 
 use bytes::{Buf, Bytes, BytesMut};
 
-use super::bases::{Bases, Origin};
+use super::bases::{Bases, HeldBase};
 use super::encode::{Encoded, Encoding, Workspace};
 use super::{noise, prefix};
 use crate::dag::{Dag, Exclusion, Node};
@@ -169,7 +169,7 @@ impl Batcher {
             if !noise || self.fruitless == 0 {
                 self.target = (4 * self.target).min(fits.max(Self::PLAIN)).min(self.max_target);
             }
-            if chosen.iter().any(|(_, origin)| matches!(origin, Origin::Have(_))) {
+            if chosen.iter().any(|(_, origin)| matches!(origin, HeldBase::Have(_))) {
                 self.target = self.target.min(Self::LARGEST_UPDATE);
             }
         }

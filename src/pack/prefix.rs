@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use bytes::Bytes;
 use hashbrown::HashMap;
 
-use super::bases::Origin;
+use super::bases::HeldBase;
 use super::encode::Workspace;
 use crate::dag::{Dag, Node};
 use crate::error::Error;
@@ -17,7 +17,7 @@ use crate::wire::{Base, Batch};
 /// Starts `workspace` with those of the `chosen` bases that fit in `max` bytes.
 pub(super) async fn gather(
     dag: &mut Dag,
-    chosen: &[(Node, Origin)],
+    chosen: &[(Node, HeldBase)],
     max: usize,
     workspace: &mut Workspace,
 ) -> Result<(), Error> {
@@ -27,7 +27,7 @@ pub(super) async fn gather(
     *start = buffer.len();
     let nodes: Vec<_> = chosen.iter().map(|&(node, _)| node).collect();
     let parents = chosen.iter().filter_map(|&(node, origin)| match origin {
-        Origin::Child(parent) => Some((parent, node)),
+        HeldBase::Child(parent) => Some((parent, node)),
         _ => None,
     });
     // The name of each child is known once its parent has been read.
@@ -38,9 +38,9 @@ pub(super) async fn gather(
     read(dag, &nodes, |dag, block| {
         let Some(&(node, origin)) = origins.next() else { return false };
         let base = match origin {
-            Origin::Have(number) => Some(Base::Have(number)),
-            Origin::Section(number) => Some(Base::Section(number)),
-            Origin::Child(parent) => names[&parent][&node],
+            HeldBase::Have(number) => Some(Base::Have(number)),
+            HeldBase::Section(number) => Some(Base::Section(number)),
+            HeldBase::Child(parent) => names[&parent][&node],
         };
         let Some((base, block)) = base.zip(block) else { return true };
         if buffer.len() + block.len() > max {

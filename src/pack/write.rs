@@ -128,7 +128,7 @@ impl Packer {
         }
         let mut descent = 0;
         while let Some(&task) = stack.last() {
-            let (node, needed) = self.rules.judge(&dag.graph, task);
+            let (node, needed) = self.rules.subject_of(&dag.graph, task);
             if !needed {
                 stack.pop();
                 self.pass(task);
@@ -255,8 +255,8 @@ impl Packer {
 
     fn request(&mut self, dag: &Dag, stack: &[Task], speculate: bool) {
         let Self { rules, lookahead, .. } = self;
-        let upcoming = stack.iter().rev().map(|&task| rules.judge(&dag.graph, task));
-        let needs = |child| rules.judge(&dag.graph, Task::Visit(child)).1;
+        let upcoming = stack.iter().rev().map(|&task| rules.subject_of(&dag.graph, task));
+        let needs = |child| rules.subject_of(&dag.graph, Task::Visit(child)).1;
         lookahead.request(dag, upcoming, needs, speculate);
     }
 
@@ -290,7 +290,7 @@ impl Framing {
 impl Rules {
     /// The node of `task`, and whether the task needs its block.
     #[inline]
-    fn judge(&self, graph: &Graph, task: Task) -> (Node, bool) {
+    fn subject_of(&self, graph: &Graph, task: Task) -> (Node, bool) {
         match task {
             Task::Visit(node) => {
                 (node, self.enters(node) && (!node.leaf || self.emits(graph, node)))

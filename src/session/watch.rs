@@ -12,7 +12,7 @@ use crate::dag::{Change, Status};
 use crate::error::{Error, Limit};
 use crate::format::{HashFn, Holes, Multihash, Name, Selection};
 use crate::machine::{Outbox, Progress, Stage};
-use crate::store::{Listener, request};
+use crate::store::{Subscription, request};
 use crate::wire::{Capability, Encode, Message, Op, Refs};
 
 /// The client. It ends well only if the server cannot wait.
@@ -74,8 +74,8 @@ pub(super) async fn serve(peer: &mut Peer, policy: &Policy) -> Result<Report, Er
 async fn listen<'a>(
     peer: &mut Peer,
     policy: &Policy,
-    place: &'a mut Option<Listener>,
-) -> Result<Option<&'a Listener>, Error> {
+    place: &'a mut Option<Subscription>,
+) -> Result<Option<&'a Subscription>, Error> {
     let mut is_full = false;
     // A host may not know the request.
     if place.is_none()
@@ -105,7 +105,7 @@ async fn recv_wait(peer: &mut Peer) -> Result<(), Error> {
 /// Waits until the client is ready, and its names are no longer as it has `seen` them.
 async fn await_move(
     peer: &mut Peer,
-    listener: &Listener,
+    listener: &Subscription,
     exposed: &Selection,
     seen: Multihash,
 ) -> Result<(), Error> {

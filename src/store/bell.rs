@@ -36,14 +36,14 @@ impl Bell {
     }
 
     /// Starts to listen, unless `max` sessions do already.
-    pub(crate) fn listen(self, max: usize) -> Option<Listener> {
+    pub(crate) fn listen(self, max: usize) -> Option<Subscription> {
         let mut state = self.0.write();
         let id = (state.listeners.len() < max).then_some(state.next)?;
         state.next += 1;
         // A name may have moved since the session read it.
         state.listeners.insert(id, (true, None));
         drop(state);
-        Some(Listener { bell: self, id })
+        Some(Subscription { bell: self, id })
     }
 }
 
@@ -54,12 +54,12 @@ impl fmt::Debug for Bell {
 }
 
 /// One session's place at a [`Bell`].
-pub(crate) struct Listener {
+pub(crate) struct Subscription {
     bell: Bell,
     id: u64,
 }
 
-impl Listener {
+impl Subscription {
     /// Ready if the bell has rung since this was last ready.
     pub(crate) fn poll_ring(&self, waker: &Waker) -> Poll<()> {
         let mut state = self.bell.0.write();
@@ -72,7 +72,7 @@ impl Listener {
     }
 }
 
-impl Drop for Listener {
+impl Drop for Subscription {
     fn drop(&mut self) {
         self.bell.0.write().listeners.remove(&self.id);
     }

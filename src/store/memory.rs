@@ -28,10 +28,10 @@ use crate::format::{Block, Codec, Digests, HashFn, Holes, Multihash, Name, Selec
 /// # Ok::<(), dagsync::InvalidName>(())
 /// ```
 #[derive(Clone)]
-pub struct MemoryStore(Arc<Lock<Content>>, Bell);
+pub struct MemoryStore(Arc<Lock<Tables>>, Bell);
 
 #[derive(Clone)]
-struct Content {
+struct Tables {
     hash: Option<HashFn>,
     /// A block's number is its stamp, and the number of blocks is the clock.
     digests: Digests,
@@ -55,7 +55,7 @@ impl MemoryStore {
     pub fn with_hash(hash: impl Into<Option<HashFn>>) -> Self {
         let hash = hash.into();
         Self(
-            Arc::new(Lock::new(Content {
+            Arc::new(Lock::new(Tables {
                 hash,
                 digests: Digests::new(hash.map_or(0, |hash| hash.digest_len())),
                 blocks: Vec::new(),
@@ -79,7 +79,7 @@ impl MemoryStore {
     /// Hashes and stores `data`, and returns its CIDv1.
     pub fn add(&self, codec: Codec, data: impl Into<Bytes>) -> Cid {
         let mut content = self.0.write();
-        let block = Block::new(content.settle(HashFn::SHA2_256), codec, data);
+        let block = Block::new(content.fix_hash(HashFn::SHA2_256), codec, data);
         content.insert(&block);
         *block.cid()
     }
@@ -113,9 +113,9 @@ impl MemoryStore {
     }
 }
 
-impl Content {
+impl Tables {
     /// The store's hash function, which becomes `offered` if it has none yet.
-    fn settle(&mut self, offered: HashFn) -> HashFn {
+    fn fix_hash(&mut self, offered: HashFn) -> HashFn {
         *self.hash.get_or_insert_with(|| {
             self.digests = Digests::new(offered.digest_len());
             offered
@@ -206,7 +206,7 @@ impl Store for MemoryStore {
 
     fn put(&self, blocks: &[Block]) -> StoreResult<()> {
         let mut content = self.0.write();
-        check_hashes(content.settle(HashFn::SHA2_256), blocks)?;
+        check_hashes(content.fix_hash(HashFn::SHA2_256), blocks)?;
         content.digests.warm(blocks.iter().map(|block| block.key().digest()));
         blocks.iter().for_each(|block| content.insert(block));
         Ok(())
@@ -260,7 +260,7 @@ impl Store for MemoryStore {
     }
 
     fn begin(&self, hash: HashFn) -> StoreResult<Lease> {
-        match self.0.write().settle(hash) {
+        match self.0.write().fix_hash(hash) {
             ours if ours == hash => Ok(Lease::none()),
             ours => Err(StoreError::new(format!("the store uses {ours}, not {hash}"))),
         }

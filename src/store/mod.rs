@@ -13,7 +13,7 @@ use bytes::Bytes;
 use cid::Cid;
 
 pub use bell::Bell;
-pub(crate) use bell::Listener;
+pub(crate) use bell::Subscription;
 pub use memory::MemoryStore;
 pub use request::{Reply, Request};
 

@@ -4,14 +4,14 @@ use std::collections::HashSet;
 
 use futures_util::future::try_join_all;
 
-use super::subject::{Subject, Verdict, ensure, stored};
+use super::subject::{Checked, Subject, ensure, stored};
 use crate::format::{Block, Codec, Multihash};
 use crate::future::Serve;
 use crate::store::request;
 
 const ROOMY: usize = 16 << 20;
 
-pub(super) async fn check(subject: &Subject<'_, impl Serve>) -> Verdict {
+pub(super) async fn check(subject: &Subject<'_, impl Serve>) -> Checked {
     let large: Vec<u8> = (0..1u32 << 19).flat_map(u32::to_le_bytes).collect();
     let odd = [&b"a block"[..], b"", b"\0\xff\0 not text", &large];
     let odd = odd.map(|data| subject.leaf(data.to_vec()));

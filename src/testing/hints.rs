@@ -2,14 +2,14 @@
 
 use cid::Cid;
 
-use super::subject::{Subject, Verdict, ensure, name, stored, swap};
+use super::subject::{Checked, Subject, ensure, name, stored, swap};
 use crate::format::{Block, Codec, Revision, Selection};
 use crate::future::Serve;
 use crate::store::{Mark, request};
 
 const NAME: &str = "hints";
 
-pub(super) async fn check(subject: &Subject<'_, impl Serve>) -> Verdict {
+pub(super) async fn check(subject: &Subject<'_, impl Serve>) -> Checked {
     // Each revision takes a session, and puts the whole history again.
     let (mut history, mut prev) = (Vec::new(), None);
     for version in 0..4 {
@@ -25,7 +25,7 @@ pub(super) async fn check(subject: &Subject<'_, impl Serve>) -> Verdict {
 }
 
 /// Two more revisions follow `history`, and the older is never stored.
-async fn check_history(subject: &Subject<'_, impl Serve>, history: &[Block]) -> Verdict {
+async fn check_history(subject: &Subject<'_, impl Serve>, history: &[Block]) -> Checked {
     let follow =
         |prev: &Block| Revision::new(*history[0].cid(), Some(*prev.cid())).to_block(subject.hash);
     let whole: Vec<_> = history.iter().rev().step_by(2).collect();
@@ -48,7 +48,7 @@ async fn commit(
     blocks: &[Block],
     prev: Option<Cid>,
     root: Cid,
-) -> Verdict {
+) -> Checked {
     let unmarked = async |root, scope, what: &str| {
         let mark = mark(subject, root, scope).await?;
         ensure!(mark.is_none(), "`marks` answered {mark:?} for {what}");
@@ -71,7 +71,7 @@ async fn commit(
 }
 
 /// `history` alternates leaves and revisions, so each even prefix is the closure of its last block.
-async fn check_newer(subject: &Subject<'_, impl Serve>, history: &[Block]) -> Verdict {
+async fn check_newer(subject: &Subject<'_, impl Serve>, history: &[Block]) -> Checked {
     let mut marked = Vec::new();
     for end in (2..=history.len()).step_by(2) {
         let mark = mark(subject, *history[end - 1].cid(), Selection::all()).await?;
@@ -89,7 +89,7 @@ async fn check_newer(subject: &Subject<'_, impl Serve>, history: &[Block]) -> Ve
     Ok(())
 }
 
-pub(super) async fn check_discard(subject: &Subject<'_, impl Serve>) -> Verdict {
+pub(super) async fn check_discard(subject: &Subject<'_, impl Serve>) -> Checked {
     let blocks = [subject.leaf("to discard"), subject.leaf("to keep")];
     let [lost, kept] = blocks.each_ref().map(|block| *block.cid());
     subject.put(&blocks).await?;
@@ -117,6 +117,6 @@ async fn mark(
     subject: &Subject<'_, impl Serve>,
     root: Cid,
     scope: Selection,
-) -> Verdict<Option<Mark>> {
+) -> Checked<Option<Mark>> {
     Ok(subject.ask(request::Marks { roots: vec![root], scope }).await?[0])
 }

@@ -2,12 +2,12 @@
 
 use cid::Cid;
 
-use super::subject::{Subject, Verdict, ensure, name, swap};
+use super::subject::{Checked, Subject, ensure, name, swap};
 use crate::format::{Block, Codec, Holes, Revision, Selection};
 use crate::future::Serve;
 use crate::store::{Rebind, Swapped, request};
 
-pub(super) async fn check(subject: &Subject<'_, impl Serve>) -> Verdict {
+pub(super) async fn check(subject: &Subject<'_, impl Serve>) -> Checked {
     if subject.ask(request::Holed {}).await?.is_none() {
         return Ok(());
     }

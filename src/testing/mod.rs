@@ -28,7 +28,7 @@ use std::{fmt, panic, thread};
 
 use crate::future::Serve;
 use crate::store::{Immediate, Store};
-use subject::{Subject, Verdict};
+use subject::{Checked, Subject};
 
 /// Checks every rule against an empty [`Store`], one call at a time.
 pub fn check(store: &(impl Store + ?Sized)) -> Result<(), Breach> {
@@ -38,17 +38,17 @@ pub fn check(store: &(impl Store + ?Sized)) -> Result<(), Breach> {
 /// Checks every rule against an empty [`AsyncStore`](crate::AsyncStore), or whatever else the async
 /// driver accepts. Some calls overlap, as they do under that driver.
 pub async fn check_async(store: &impl Serve) -> Result<(), Breach> {
-    let subject = &Rule::Setup.judge(Subject::empty(store).await)?;
-    Rule::Blocks.judge(subject.session(blocks::check(subject)).await)?;
-    Rule::Names.judge(subject.session(names::check_listing(subject)).await)?;
-    Rule::Swap.judge(subject.session(names::check_swaps(subject)).await)?;
-    Rule::Tombstone.judge(subject.session(names::check_tombstones(subject)).await)?;
-    Rule::Race.judge(subject.session(names::check_overlap(subject)).await)?;
-    Rule::Hints.judge(hints::check(subject).await)?;
-    Rule::Receipts.judge(receipts::check(subject).await)?;
-    Rule::Holes.judge(subject.session(holes::check(subject)).await)?;
-    Rule::Sync.judge(sync::check(subject).await)?;
-    Rule::Discard.judge(subject.session(hints::check_discard(subject)).await)
+    let subject = &Rule::Setup.require(Subject::empty(store).await)?;
+    Rule::Blocks.require(subject.session(blocks::check(subject)).await)?;
+    Rule::Names.require(subject.session(names::check_listing(subject)).await)?;
+    Rule::Swap.require(subject.session(names::check_swaps(subject)).await)?;
+    Rule::Tombstone.require(subject.session(names::check_tombstones(subject)).await)?;
+    Rule::Race.require(subject.session(names::check_overlap(subject)).await)?;
+    Rule::Hints.require(hints::check(subject).await)?;
+    Rule::Receipts.require(receipts::check(subject).await)?;
+    Rule::Holes.require(subject.session(holes::check(subject)).await)?;
+    Rule::Sync.require(sync::check(subject).await)?;
+    Rule::Discard.require(subject.session(hints::check_discard(subject)).await)
 }
 
 /// Checks that swaps from several threads never both win.
@@ -56,19 +56,20 @@ pub async fn check_async(store: &impl Serve) -> Result<(), Breach> {
 /// Each thread calls `open` for its own handle on one and the same empty store.
 pub fn check_races<S: Store>(open: impl Fn() -> S + Sync) -> Result<(), Breach> {
     let store = Immediate(open());
-    let subject = Rule::Setup.judge(now(Subject::empty(&store)))?;
+    let subject = Rule::Setup.require(now(Subject::empty(&store)))?;
     let hash = subject.hash;
     let compete = &|racer| {
         let subject = Subject { store: &Immediate(open()), hash };
         now(subject.session(names::compete(&subject, racer)))
     };
-    let wins: Verdict<Vec<_>> = thread::scope(|scope| {
+    let wins: Checked<Vec<_>> = thread::scope(|scope| {
         let racers: Vec<_> =
             (0..names::RACERS).map(|racer| scope.spawn(move || compete(racer))).collect();
         let joined = racers.into_iter().map(|racer| racer.join());
         joined.map(|wins| wins.unwrap_or_else(|cause| panic::resume_unwind(cause))).collect()
     });
-    Rule::Race.judge(wins.and_then(|wins| now(subject.session(names::check_wins(&subject, wins)))))
+    Rule::Race
+        .require(wins.and_then(|wins| now(subject.session(names::check_wins(&subject, wins)))))
 }
 
 fn now<T>(future: impl Future<Output = T>) -> T {
@@ -124,7 +125,7 @@ pub enum Rule {
 }
 
 impl Rule {
-    fn judge<T>(self, verdict: Verdict<T>) -> Result<T, Breach> {
+    fn require<T>(self, verdict: Checked<T>) -> Result<T, Breach> {
         verdict.map_err(|detail| Breach { rule: self, detail })
     }
 }

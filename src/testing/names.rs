@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use cid::Cid;
 use futures_util::future::try_join_all;
 
-use super::subject::{Subject, Verdict, ensure, name, swap};
+use super::subject::{Checked, Subject, ensure, name, swap};
 use crate::format::{Block, Codec, Selection};
 use crate::future::Serve;
 use crate::store::{Swap, Swapped, request};
@@ -14,7 +14,7 @@ pub(super) const RACERS: usize = 4;
 const LAPS: usize = 16;
 const CONTESTED: &str = "contested";
 
-pub(super) async fn check_listing(subject: &Subject<'_, impl Serve>) -> Verdict {
+pub(super) async fn check_listing(subject: &Subject<'_, impl Serve>) -> Checked {
     // A store that keeps names as paths, URLs or SQL text tends to merge or lose some of these.
     let longest = "n".repeat(255);
     let texts = [
@@ -62,7 +62,7 @@ pub(super) async fn check_listing(subject: &Subject<'_, impl Serve>) -> Verdict 
     Ok(())
 }
 
-pub(super) async fn check_swaps(subject: &Subject<'_, impl Serve>) -> Verdict {
+pub(super) async fn check_swaps(subject: &Subject<'_, impl Serve>) -> Checked {
     let (one, two) = (subject.add("one").await?, subject.add("two").await?);
     let twin = Cid::new_v1(Codec::CBOR.code(), *one.hash());
     for (old, new) in [
@@ -81,7 +81,7 @@ pub(super) async fn check_swaps(subject: &Subject<'_, impl Serve>) -> Verdict {
     subject.bind(&[swap("first", None, one), swap("swap", one, one), swap("last", None, two)]).await
 }
 
-pub(super) async fn check_tombstones(subject: &Subject<'_, impl Serve>) -> Verdict {
+pub(super) async fn check_tombstones(subject: &Subject<'_, impl Serve>) -> Checked {
     let (one, two) = (Some(subject.add("one").await?), Some(subject.add("two").await?));
     for (old, new) in [
         (None, None),
@@ -99,13 +99,13 @@ pub(super) async fn check_tombstones(subject: &Subject<'_, impl Serve>) -> Verdi
     Ok(())
 }
 
-pub(super) async fn check_overlap(subject: &Subject<'_, impl Serve>) -> Verdict {
+pub(super) async fn check_overlap(subject: &Subject<'_, impl Serve>) -> Checked {
     let wins = try_join_all((0..RACERS).map(|racer| compete(subject, racer))).await?;
     check_wins(subject, wins).await
 }
 
 /// Tries again and again to move the contested name, and returns the swaps that won.
-pub(super) async fn compete(subject: &Subject<'_, impl Serve>, racer: usize) -> Verdict<Vec<Swap>> {
+pub(super) async fn compete(subject: &Subject<'_, impl Serve>, racer: usize) -> Checked<Vec<Swap>> {
     let (mut wins, mut seen) = (Vec::new(), None);
     for lap in 0..LAPS {
         let attempt =
@@ -122,7 +122,7 @@ pub(super) async fn compete(subject: &Subject<'_, impl Serve>, racer: usize) -> 
 }
 
 /// No target is offered twice, so the winning swaps must form one chain that ends at the name.
-pub(super) async fn check_wins(subject: &Subject<'_, impl Serve>, wins: Vec<Vec<Swap>>) -> Verdict {
+pub(super) async fn check_wins(subject: &Subject<'_, impl Serve>, wins: Vec<Vec<Swap>>) -> Checked {
     let mut moves = HashMap::new();
     for Swap { old, new, .. } in wins.into_iter().flatten() {
         ensure!(moves.insert(old, new).is_none(), "two swaps from {old:?} both gave `Done`");

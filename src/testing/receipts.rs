@@ -1,11 +1,11 @@
 //! The rules for `receipt` and `received`. A false receipt lets a push publish a hidden block.
 
-use super::subject::{Subject, Verdict, ensure, name, swap};
+use super::subject::{Checked, Subject, ensure, name, swap};
 use crate::format::{Block, Selection};
 use crate::future::Serve;
 use crate::store::request;
 
-pub(super) async fn check(subject: &Subject<'_, impl Serve>) -> Verdict {
+pub(super) async fn check(subject: &Subject<'_, impl Serve>) -> Checked {
     let [own, shared, local] = ["own", "shared", "local"].map(|data| subject.leaf(data));
     subject.session(write(subject, &["ann/a"], &own, true)).await?;
     subject.session(write(subject, &["ann/b", "bob/b"], &shared, true)).await?;
@@ -24,7 +24,7 @@ async fn write(
     names: &[&str],
     block: &Block,
     pushed: bool,
-) -> Verdict {
+) -> Checked {
     let names: Vec<_> = names.iter().copied().map(name).collect();
     subject.ask(request::Intend { names: names.clone() }).await?;
     subject.put(std::slice::from_ref(block)).await?;
@@ -39,7 +39,7 @@ async fn only(
     pattern: &str,
     allowed: &[&Block],
     what: &str,
-) -> Verdict {
+) -> Checked {
     let scope = Selection::parse([pattern]).expect("the patterns are valid");
     let listed = subject.ask(request::Received { scope }).await?;
     ensure!(

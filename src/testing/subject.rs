@@ -12,7 +12,7 @@ use crate::store::request::{self, Ask, Query};
 use crate::store::{Request, Swap, Swapped};
 
 /// A value, or what the store did wrong.
-pub(super) type Verdict<T = ()> = Result<T, String>;
+pub(super) type Checked<T = ()> = Result<T, String>;
 
 macro_rules! ensure {
     ($holds:expr, $($detail:tt)+) => {
@@ -30,7 +30,7 @@ pub(super) struct Subject<'a, S> {
 }
 
 impl<'a, S: Serve> Subject<'a, S> {
-    pub(super) async fn empty(store: &'a S) -> Verdict<Self> {
+    pub(super) async fn empty(store: &'a S) -> Checked<Self> {
         let mut subject = Self { store, hash: HashFn::SHA2_256 };
         subject.hash = subject.ask(request::Hash {}).await?.unwrap_or(subject.hash);
         let names = subject.names().await?;
@@ -38,7 +38,7 @@ impl<'a, S: Serve> Subject<'a, S> {
         Ok(subject)
     }
 
-    pub(super) async fn ask<Q: Query>(&self, query: Q) -> Verdict<Q::Answer>
+    pub(super) async fn ask<Q: Query>(&self, query: Q) -> Checked<Q::Answer>
     where
         Request: From<Ask<Q>>,
     {
@@ -51,7 +51,7 @@ impl<'a, S: Serve> Subject<'a, S> {
     }
 
     /// Runs `work` between `begin` and `end`.
-    pub(super) async fn session<T>(&self, work: impl Future<Output = Verdict<T>>) -> Verdict<T> {
+    pub(super) async fn session<T>(&self, work: impl Future<Output = Checked<T>>) -> Checked<T> {
         let _lease = self.ask(request::Begin { hash: self.hash }).await?;
         let verdict = work.await;
         let ended = self.ask(request::End {}).await;
@@ -62,12 +62,12 @@ impl<'a, S: Serve> Subject<'a, S> {
         Block::new(self.hash, Codec::RAW, data)
     }
 
-    pub(super) async fn put(&self, blocks: &[Block]) -> Verdict {
+    pub(super) async fn put(&self, blocks: &[Block]) -> Checked {
         self.ask(request::Put { blocks: blocks.to_vec() }).await
     }
 
     /// Stores a leaf, which is a complete DAG and so fit to be a target.
-    pub(super) async fn add(&self, data: impl Into<Bytes>) -> Verdict<Cid> {
+    pub(super) async fn add(&self, data: impl Into<Bytes>) -> Checked<Cid> {
         let block = self.leaf(data);
         self.put(std::slice::from_ref(&block)).await?;
         Ok(*block.cid())
@@ -79,7 +79,7 @@ impl<'a, S: Serve> Subject<'a, S> {
         expected: &[(Multihash, Option<Bytes>)],
         budget: usize,
         when: &str,
-    ) -> Verdict {
+    ) -> Checked {
         let keys: Vec<_> = expected.iter().map(|(key, _)| *key).collect();
         let present = self.ask(request::Has { keys: keys.clone() }).await?;
         let mut found = Vec::new();
@@ -106,7 +106,7 @@ impl<'a, S: Serve> Subject<'a, S> {
         Ok(())
     }
 
-    pub(super) async fn names(&self) -> Verdict<BTreeMap<Name, Cid>> {
+    pub(super) async fn names(&self) -> Checked<BTreeMap<Name, Cid>> {
         let mut names = BTreeMap::new();
         for (name, target) in self.ask(request::Names {}).await? {
             ensure!(names.insert(name.clone(), target).is_none(), "`names` lists {name:?} twice");
@@ -115,7 +115,7 @@ impl<'a, S: Serve> Subject<'a, S> {
     }
 
     /// Binds `swaps` in one call, and expects the answers and the names of a compare-and-swap.
-    pub(super) async fn bind(&self, swaps: &[Swap]) -> Verdict {
+    pub(super) async fn bind(&self, swaps: &[Swap]) -> Checked {
         let mut model = self.names().await?;
         let listener =
             self.ask(request::GetBell {}).await?.and_then(|bell| bell.listen(usize::MAX));

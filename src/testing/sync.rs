@@ -1,11 +1,11 @@
 //! Real sessions against the store, as a sink and as a source.
 
-use super::subject::{Subject, Verdict, ensure, name};
+use super::subject::{Checked, Subject, ensure, name};
 use crate::format::{Codec, Formats, Selection};
 use crate::future::Serve;
 use crate::{Config, MemoryStore, Policy, Pull, Push, Session};
 
-pub(super) async fn check(subject: &Subject<'_, impl Serve>) -> Verdict {
+pub(super) async fn check(subject: &Subject<'_, impl Serve>) -> Checked {
     let [origin, copy] = [(); 2].map(|()| MemoryStore::with_hash(subject.hash));
     let (name, select) = (name("sync"), "sync".parse::<Selection>().expect("the name is valid"));
     let config =
@@ -36,7 +36,7 @@ async fn converse(
     local: &MemoryStore,
     mut server: Session,
     store: &impl Serve,
-) -> Verdict<u64> {
+) -> Checked<u64> {
     loop {
         while let Some(request) = client.next_request() {
             client.answer(request.serve(local));

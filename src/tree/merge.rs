@@ -156,13 +156,18 @@ impl Merger<'_> {
                 Outcome { child, ..directory }
             }
             _ if directory.child.is_some() || !directory.is_clean() => {
-                self.settle(ClashKind::FileAndDirectory, ours, theirs)
+                self.resolve_clash(ClashKind::FileAndDirectory, ours, theirs)
             }
-            _ => self.settle(kind(ours.is_some(), theirs.is_some()), ours, theirs),
+            _ => self.resolve_clash(kind(ours.is_some(), theirs.is_some()), ours, theirs),
         })
     }
 
-    fn settle(&self, kind: ClashKind, ours: Option<Child>, theirs: Option<Child>) -> Outcome {
+    fn resolve_clash(
+        &self,
+        kind: ClashKind,
+        ours: Option<Child>,
+        theirs: Option<Child>,
+    ) -> Outcome {
         let (child, beside) = match self.policy {
             Some(OnConflict::Refuse | OnConflict::Ours) => (ours, None),
             Some(OnConflict::Theirs) => (theirs, None),

@@ -45,7 +45,7 @@ pub(super) async fn trios(
     tops: [Option<Child>; 3],
     max: usize,
 ) -> Result<Vec<Trio>, Error> {
-    let mut search = Search { trios: vec![], places: HashMap::new(), walk: Lockstep::within(max) };
+    let mut search = Pairing { trios: vec![], places: HashMap::new(), walk: Lockstep::within(max) };
     search.place(tops);
     let mut held = 0;
     loop {
@@ -63,14 +63,14 @@ pub(super) async fn trios(
     }
 }
 
-struct Search {
+struct Pairing {
     trios: Vec<Trio>,
     places: HashMap<[Option<Child>; 3], usize>,
     /// Two pairs for each trio, which stay side by side since a batch has an even number.
     walk: Lockstep<usize>,
 }
 
-impl Search {
+impl Pairing {
     fn place(&mut self, versions: [Option<Child>; 3]) -> usize {
         *self.places.entry(versions.clone()).or_insert_with(|| {
             let place = self.trios.len();

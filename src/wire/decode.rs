@@ -40,7 +40,7 @@ impl Message {
         }
 
         let mut reader =
-            Reader { d: minicbor::Decoder::new(body), body, hash, max_items, items: 0 };
+            Fields { d: minicbor::Decoder::new(body), body, hash, max_items, items: 0 };
         let message = reader.message(kind)?;
         // The decoder tolerates long forms, repeated keys and trailing bytes. The encoder has none.
         if cbor::encode_about(body.len(), |e| message.write(e)) != *body {
@@ -51,7 +51,7 @@ impl Message {
 }
 
 /// Reads fields in map order, the only order in which they may come.
-struct Reader<'a> {
+struct Fields<'a> {
     d: minicbor::Decoder<'a>,
     body: &'a Bytes,
     hash: HashFn,
@@ -59,7 +59,7 @@ struct Reader<'a> {
     items: usize,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> Fields<'a> {
     fn message(&mut self, kind: &[u8]) -> Result<Message, Error> {
         typed(self.d.map())?;
         if kind == b"filter" {

@@ -5,7 +5,7 @@ use alloc::{collections::BTreeMap, vec::Vec};
 use cid::Cid;
 
 use super::message::{Hello, Message, Refs, Resolved, VERSION, Want, Wanted};
-use crate::format::cbor::{self, Writer, Written, write_link, write_list};
+use crate::format::cbor::{self, CborWriter, Written, write_link, write_list};
 use crate::format::{Holes, Name, varint};
 
 impl Message {
@@ -26,7 +26,7 @@ impl Message {
 
 /// A message, or the content of one, which is then sent without being given up.
 pub(crate) trait Encode {
-    fn write(&self, e: &mut Writer) -> Written;
+    fn write(&self, e: &mut CborWriter) -> Written;
 
     fn to_cbor(&self) -> Vec<u8> {
         cbor::encode(|e| self.write(e))
@@ -40,9 +40,10 @@ pub(crate) struct Have<'a> {
 }
 
 impl Encode for Message {
-    fn write(&self, e: &mut Writer) -> Written {
-        let open =
-            |e: &mut Writer, required, optional: &[bool]| open(e, self.kind(), required, optional);
+    fn write(&self, e: &mut CborWriter) -> Written {
+        let open = |e: &mut CborWriter, required, optional: &[bool]| {
+            open(e, self.kind(), required, optional)
+        };
         match self {
             Self::Hello(Hello { hash, caps, op }) => {
                 open(e, 3, &[op.is_some()])?;
@@ -107,7 +108,7 @@ impl Encode for Message {
 }
 
 impl Encode for Refs {
-    fn write(&self, e: &mut Writer) -> Written {
+    fn write(&self, e: &mut CborWriter) -> Written {
         let Self { refs, force, mirror, repair, holes, partial } = self;
         let lists = [force.is_empty(), holes.is_empty(), mirror.is_empty()].map(|empty| !empty);
         open(e, "refs", 1, &[lists[0], lists[1], lists[2], *repair, *partial])?;
@@ -123,7 +124,7 @@ impl Encode for Refs {
 }
 
 impl Encode for Want {
-    fn write(&self, e: &mut Writer) -> Written {
+    fn write(&self, e: &mut CborWriter) -> Written {
         let Self { roots, names, mirror, force, holes, depth } = self;
         open(e, "want", 3, &[depth.is_some(), !force.is_empty(), *holes])?;
         e.str("mode")?.str(if *mirror { "mirror" } else { "add" })?;
@@ -138,49 +139,49 @@ impl Encode for Want {
 }
 
 impl Encode for Have<'_> {
-    fn write(&self, e: &mut Writer) -> Written {
+    fn write(&self, e: &mut CborWriter) -> Written {
         open(e, "have", 1, &[self.last])?;
         write_flag(e, "last", self.last)?;
         write_list(e.str("roots")?, self.roots, write_link)
     }
 }
 
-fn open(e: &mut Writer, kind: &str, required: u64, optional: &[bool]) -> Written {
+fn open(e: &mut CborWriter, kind: &str, required: u64, optional: &[bool]) -> Written {
     let present = optional.iter().filter(|&&present| present).count() as u64;
     e.map(1 + required + present)?.str("t")?.str(kind)?.ok()
 }
 
 fn write_optional<T>(
-    e: &mut Writer,
+    e: &mut CborWriter,
     key: &str,
     items: &[T],
-    write: impl Fn(&mut Writer, &T) -> Written,
+    write: impl Fn(&mut CborWriter, &T) -> Written,
 ) -> Written {
     if items.is_empty() { Ok(()) } else { write_list(e.str(key)?, items, write) }
 }
 
-fn write_name(e: &mut Writer, name: &Name) -> Written {
+fn write_name(e: &mut CborWriter, name: &Name) -> Written {
     e.str(name.as_str())?.ok()
 }
 
-fn write_bindings(e: &mut Writer, bindings: &BTreeMap<Name, Cid>) -> Written {
+fn write_bindings(e: &mut CborWriter, bindings: &BTreeMap<Name, Cid>) -> Written {
     write_map(e, bindings, |e, cid| write_link(e, cid))
 }
 
 fn write_map<T>(
-    e: &mut Writer,
+    e: &mut CborWriter,
     map: &BTreeMap<Name, T>,
-    write: impl Fn(&mut Writer, &T) -> Written,
+    write: impl Fn(&mut CborWriter, &T) -> Written,
 ) -> Written {
     e.map(map.len() as u64)?;
     map.iter().try_for_each(|(name, value)| write(e.str(name.as_str())?, value))
 }
 
-fn write_flag(e: &mut Writer, key: &str, is_set: bool) -> Written {
+fn write_flag(e: &mut CborWriter, key: &str, is_set: bool) -> Written {
     if is_set { e.str(key)?.bool(true)?.ok() } else { Ok(()) }
 }
 
-fn write_holes(e: &mut Writer, Holes { thin, kept, missing, count, .. }: &Holes) -> Written {
+fn write_holes(e: &mut CborWriter, Holes { thin, kept, missing, count, .. }: &Holes) -> Written {
     let lists = u64::from(!kept.is_empty()) + u64::from(!thin.is_empty());
     e.map(lists + 2 * u64::from(missing.is_some()))?;
     write_optional(e, "kept", kept, |e, cid| write_link(e, cid))?;
@@ -188,14 +189,14 @@ fn write_holes(e: &mut Writer, Holes { thin, kept, missing, count, .. }: &Holes)
     missing.iter().try_for_each(|set| write_link(e.str("count")?.u64(*count)?.str("missing")?, set))
 }
 
-fn write_wanted(e: &mut Writer, Wanted { root, path }: &Wanted) -> Written {
+fn write_wanted(e: &mut CborWriter, Wanted { root, path }: &Wanted) -> Written {
     if let Some(path) = path {
         e.map(2)?.str("path")?.str(path.as_str())?.str("root")?;
     }
     write_link(e, root)
 }
 
-fn write_resolved(e: &mut Writer, Resolved { target, proof }: &Resolved) -> Written {
+fn write_resolved(e: &mut CborWriter, Resolved { target, proof }: &Resolved) -> Written {
     write_link(e.map(2)?.str("ref")?, target)?;
     write_list(e.str("proof")?, proof, |e, block| e.bytes(block)?.ok())
 }

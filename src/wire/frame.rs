@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{Batch, Capability, Hello, Message};
 use crate::error::{Error, Limit, Malformed};
-use crate::format::{HashFn, Prefix, Records};
+use crate::format::{HashFn, Length, Records};
 use crate::terms::Limits;
 
 /// What a busy side writes between two frames or chunks, if [`Capability::Keepalive`] is in effect.
@@ -40,13 +40,13 @@ pub struct Decoder {
     limits: Limits,
     greeted: bool,
     records: Records,
-    pack: Option<Chunks>,
+    pack: Option<OpenPack>,
     message_bytes: usize,
 }
 
 #[derive(Debug, Default)]
-struct Chunks {
-    prefix: Prefix,
+struct OpenPack {
+    prefix: Length,
     /// Whether the lowest bit of each length says if the chunk is compressed.
     batches: bool,
     /// What is still to come of a plain chunk.
@@ -135,7 +135,7 @@ impl Decoder {
                 self.records.prefix.skips_keepalives = listed;
             }
             Message::Pack | Message::Batches => {
-                let chunks = self.pack.insert(Chunks::default());
+                let chunks = self.pack.insert(OpenPack::default());
                 chunks.batches = message == Message::Batches;
                 chunks.prefix.skips_keepalives = self.records.prefix.skips_keepalives;
             }
@@ -151,7 +151,7 @@ impl Decoder {
         let Some(chunks) = &mut self.pack else { return Ok(None) };
         if chunks.left == 0 && self.records.is_idle() {
             // A plain run of sections is passed on as it comes, so only each section has a limit.
-            let max = if chunks.batches { Prefix::CEILING } else { self.limits.frame };
+            let max = if chunks.batches { Length::CEILING } else { self.limits.frame };
             match chunks.prefix.read(input, max)? {
                 None => return Ok(None),
                 Some(0) => {

@@ -83,7 +83,7 @@ impl LinkArgs {
             }
         });
         drop((bar, connection));
-        far.settle(remote, access, outcome, Some(RESUME))
+        far.conclude(remote, access, outcome, Some(RESUME))
     }
 
     /// Follows `remote` until `on_report` fails, or something else does that will not pass.
@@ -107,7 +107,7 @@ impl LinkArgs {
                 });
                 drop(connection);
                 let is_cut = outcome.as_ref().is_err_and(Error::is_retryable);
-                let settled = far.settle(remote, Access::Read, outcome, None);
+                let settled = far.conclude(remote, Access::Read, outcome, None);
                 settled.map_err(|it| if is_cut { it.passing(has_logged_in) } else { it })
             });
             match followed {
@@ -232,7 +232,7 @@ fn serve_locally(
 
 impl Far {
     /// Waits for the other end, which may know more about a failure than the stream carried.
-    fn settle<T>(
+    fn conclude<T>(
         self,
         remote: &Remote,
         access: Access,

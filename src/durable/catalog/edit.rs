@@ -11,17 +11,17 @@ use super::view::View;
 use crate::durable::backend::Kind;
 use crate::durable::encoding::seal;
 use crate::durable::fault::{Fault, Result};
-use crate::durable::stage::Stage;
+use crate::durable::stage::Staging;
 
 /// The next view, with the clock of its own commit, and the new files that it names.
-pub(crate) struct Edit {
+pub(crate) struct NextView {
     view: View,
-    pub(super) stages: Vec<Arc<Stage>>,
+    pub(super) stages: Vec<Arc<Staging>>,
     /// Whether to write all records afresh, even if nothing has changed.
     pub(crate) compact: bool,
 }
 
-impl Edit {
+impl NextView {
     /// Once the records in the head are longer than this, they go into a table.
     const MAX_RECENT: u64 = 24 << 10;
 
@@ -32,8 +32,8 @@ impl Edit {
     }
 
     /// A stage for files that only this commit needs.
-    pub(crate) fn new_stage(&mut self) -> Result<Arc<Stage>> {
-        let stage = Stage::new(&self.backend, self.head.epoch, None)?;
+    pub(crate) fn new_stage(&mut self) -> Result<Arc<Staging>> {
+        let stage = Staging::new(&self.backend, self.head.epoch, None)?;
         self.stages.push(stage.clone());
         Ok(stage)
     }
@@ -41,7 +41,7 @@ impl Edit {
     /// Lets the commit name the files of `stages`.
     pub(crate) fn take_in<'a>(
         &mut self,
-        stages: impl IntoIterator<Item = &'a Arc<Stage>>,
+        stages: impl IntoIterator<Item = &'a Arc<Staging>>,
     ) -> Result<()> {
         let mut exposed = HashSet::new();
         for stage in stages {
@@ -94,7 +94,7 @@ impl Edit {
         }
         let records =
             || Ok(self.merged(kept, &[], &[])?.filter(|(_, value)| kept > 0 || value.is_some()));
-        let stage = Stage::new(&self.backend, self.head.epoch, None)?;
+        let stage = Staging::new(&self.backend, self.head.epoch, None)?;
         let (listing, bytes) = table::encode(stage.id, Result::<_>::Ok(records()?)?);
         let is_small = listing.len <= Self::MAX_RECENT / 2;
         let recent = if is_small {
@@ -119,7 +119,7 @@ impl Edit {
     }
 }
 
-impl Deref for Edit {
+impl Deref for NextView {
     type Target = View;
 
     fn deref(&self) -> &View {
@@ -127,7 +127,7 @@ impl Deref for Edit {
     }
 }
 
-impl DerefMut for Edit {
+impl DerefMut for NextView {
     fn deref_mut(&mut self) -> &mut View {
         &mut self.view
     }

@@ -7,12 +7,12 @@ use hashbrown::HashSet;
 use super::table::TableListing;
 use crate::durable::backend::{File, FileId, Kind};
 use crate::durable::encoding::fields;
-use crate::durable::index::Listing;
+use crate::durable::index::IndexRecord;
 use crate::format::{HashFn, Name, Selection};
 use crate::host::unix_time;
 
 /// Records by key. `None` deletes one that a table holds.
-pub(crate) type Records = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
+pub(crate) type Changes = BTreeMap<Vec<u8>, Option<Vec<u8>>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Head {
@@ -36,13 +36,13 @@ pub(crate) struct Head {
     pub(crate) discards: bool,
     /// The number of the next entry in the log of names.
     pub(crate) log_len: u64,
-    pub(crate) indexes: Vec<Listing>,
+    pub(crate) indexes: Vec<IndexRecord>,
     pub(crate) cuts: BTreeMap<File, Cut>,
     pub(crate) unbound: Vec<Unbound>,
     /// Oldest first.
     pub(crate) tables: Vec<TableListing>,
     /// What has changed since the last table was written.
-    pub(crate) recent: Records,
+    pub(crate) recent: Changes,
 }
 fields!(Head {
     clock,
@@ -80,7 +80,7 @@ pub(crate) struct Unbound {
     /// When it last grew, in Unix seconds.
     pub(crate) time: u64,
     /// The indexes of the orphans. Each stays, even once it is merged.
-    pub(crate) orphans: Vec<Listing>,
+    pub(crate) orphans: Vec<IndexRecord>,
     pub(crate) receipts: Vec<FileId>,
 }
 fields!(Unbound { names, prefix, time, orphans, receipts });
@@ -119,7 +119,7 @@ impl Head {
         let orphans = self.unbound.iter().flat_map(|unbound| &unbound.orphans);
         let receipts = self.unbound.iter().flat_map(|unbound| &unbound.receipts);
         let tables = self.tables.iter().flat_map(|table| table.files());
-        let indexes = self.indexes.iter().chain(orphans).map(Listing::file);
+        let indexes = self.indexes.iter().chain(orphans).map(IndexRecord::file);
         indexes.chain(tables).chain(receipts.map(|id| id.file(Kind::Receipt))).collect()
     }
 
@@ -138,7 +138,7 @@ impl Head {
     }
 
     /// Puts `merged` in the place of `inputs`. Returns whether all those were still there.
-    pub(crate) fn replace_indexes(&mut self, inputs: &[Listing], merged: Listing) -> bool {
+    pub(crate) fn replace_indexes(&mut self, inputs: &[IndexRecord], merged: IndexRecord) -> bool {
         let before = self.indexes.len();
         self.indexes.retain(|index| !inputs.contains(index));
         self.indexes.push(merged);

@@ -11,11 +11,11 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-pub(super) use edit::Edit;
+pub(super) use edit::NextView;
 pub(super) use head::Head;
 pub(super) use view::{DISCARD, View};
 
-use super::backend::{Backend, FileId, Guard, HeadCopy, Reach, Version};
+use super::backend::{Backend, Distance, FileId, Guard, HeadCopy, Version};
 use super::encoding::{Field, VERSION, unseal};
 use super::fault::{Fault, Result};
 use super::stage::Fate;
@@ -23,7 +23,7 @@ use crate::error::{Malformed, PeerText};
 use crate::format::{Formats, HashFn};
 use crate::host::lock;
 use crate::store::Bell;
-use view::Origin;
+use view::ReadFrom;
 
 /// A backend, and how a store comes to be in it: afresh, or from format 1.
 ///
@@ -193,8 +193,9 @@ impl Catalog {
 
     fn fetch(&self, known: Option<&Arc<View>>) -> Result<Arc<View>> {
         let mut version = self.backend.read_head()?;
-        let unchanged =
-            |is_same: &dyn Fn(&Origin) -> bool| known.filter(|k| k.is_open() && is_same(&k.origin));
+        let unchanged = |is_same: &dyn Fn(&ReadFrom) -> bool| {
+            known.filter(|k| k.is_open() && is_same(&k.origin))
+        };
         let mut absence = Fault::NoStore(self.backend.to_string());
         if version.is_none() {
             // With a spare, it has been upgraded.
@@ -202,12 +203,12 @@ impl Catalog {
                 && self.backend.read_copy(HeadCopy::Spare)?.is_none()
             {
                 if let Some(view) =
-                    unchanged(&|it| matches!(it, Origin::Format1(old) if *old == token))
+                    unchanged(&|it| matches!(it, ReadFrom::Format1(old) if *old == token))
                 {
                     return Ok(view.clone());
                 }
                 match self.place.read_format1(&token) {
-                    Ok(Some(head)) => return self.open(head, Origin::Format1(token), known),
+                    Ok(Some(head)) => return self.open(head, ReadFrom::Format1(token), known),
                     Ok(None) => {}
                     Err(fault) => absence = fault,
                 }
@@ -221,7 +222,7 @@ impl Catalog {
         }
         let bytes = version.as_ref().map(|version| &version.bytes);
         if let Some(view) =
-            unchanged(&|it| matches!(it, Origin::Head(Some(old)) if Some(&old.bytes) == bytes))
+            unchanged(&|it| matches!(it, ReadFrom::Head(Some(old)) if Some(&old.bytes) == bytes))
         {
             return Ok(view.clone());
         }
@@ -229,7 +230,7 @@ impl Catalog {
             (Err(fault), Some(stand_in)) if fault.is_damage() => stand_in.clone(),
             (head, _) => head?,
         };
-        self.open(head, Origin::Head(version), known)
+        self.open(head, ReadFrom::Head(version), known)
     }
 
     pub(super) fn decode(&self, mut bytes: &[u8]) -> Result<Head> {
@@ -238,7 +239,7 @@ impl Catalog {
         match unseal(&mut bytes).ok_or_else(|| damaged("it fails its checksum"))? {
             (VERSION, mut body) => {
                 let head = Head::take(&mut body).ok_or_else(|| damaged("it does not parse"))?;
-                let is_fit = self.backend.reach() != Reach::Public || head.is_modest();
+                let is_fit = self.backend.reach() != Distance::Public || head.is_modest();
                 let unfit = "it lists more indexes or tables than are read from a web server";
                 if is_fit {
                     Ok(head)
@@ -250,7 +251,7 @@ impl Catalog {
         }
     }
 
-    fn open(&self, head: Head, origin: Origin, known: Option<&Arc<View>>) -> Result<Arc<View>> {
+    fn open(&self, head: Head, origin: ReadFrom, known: Option<&Arc<View>>) -> Result<Arc<View>> {
         let unknown = || Fault::UnknownHash(self.backend.to_string(), PeerText::new(&head.hash));
         let hash = self.formats.hash(&head.hash).ok_or_else(unknown)?;
         Ok(Arc::new(View::open(&self.backend, hash, (head, origin), known.map(Arc::as_ref))))
@@ -275,8 +276,8 @@ impl Catalog {
 
     /// Makes `head` the first one, unless there is one already.
     fn install(&self, head: Head) -> Result<()> {
-        let base = self.open(head, Origin::Head(None), None)?;
-        let mut next = Edit::new(&base);
+        let base = self.open(head, ReadFrom::Head(None), None)?;
+        let mut next = NextView::new(&base);
         if !self.backend.is_local() {
             next.expect_indexed_lengths()?;
         }
@@ -289,7 +290,7 @@ impl Catalog {
     /// written.
     pub(super) fn commit<T>(
         &self,
-        mut edit: impl FnMut(&Arc<View>, &mut Edit) -> Result<T>,
+        mut edit: impl FnMut(&Arc<View>, &mut NextView) -> Result<T>,
     ) -> Result<(T, Arc<View>)> {
         let (_alone, turn) = (lock(&self.turn), self.backend.take_turn()?);
         // With no lock, a recent view saves a request, and the swap shows whether it still holds.
@@ -297,7 +298,7 @@ impl Catalog {
             turn.is_some() || lock(&self.known).seen.is_none_or(|at| at.elapsed() > Self::RECENT);
         let mut base = if is_fresh { self.refresh()? } else { self.latest()? };
         for losses in 0..Self::MAX_LOSSES {
-            let mut next = Edit::new(&base);
+            let mut next = NextView::new(&base);
             let edited = edit(&base, &mut next).and_then(|outcome| {
                 let changes = next.changes(&base);
                 changes.then(|| self.backend.check_writable()).transpose()?;
@@ -334,7 +335,7 @@ impl Catalog {
     fn swap(
         &self,
         base: &Arc<View>,
-        next: Edit,
+        next: NextView,
         bytes: &Bytes,
     ) -> Result<Result<Arc<View>, Arc<View>>> {
         let fates: Vec<_> = next.stages.iter().map(|stage| stage.set_fate(Fate::Keep)).collect();
@@ -361,7 +362,7 @@ impl Catalog {
         }
         let View { head, hash, .. } = next.into_view();
         let view =
-            Arc::new(View::open(&self.backend, hash, (head, Origin::Head(version)), Some(base)));
+            Arc::new(View::open(&self.backend, hash, (head, ReadFrom::Head(version)), Some(base)));
         self.remember(None, &view);
         Ok(Ok(view))
     }
@@ -373,7 +374,7 @@ impl Catalog {
         head: &Head,
         bytes: &Bytes,
     ) -> Result<Result<Option<Version>, Arc<View>>> {
-        let over = if let Origin::Head(version) = &base.origin { version.as_ref() } else { None };
+        let over = if let ReadFrom::Head(version) = &base.origin { version.as_ref() } else { None };
         let unconfirmed = |cause| Fault::Unconfirmed(Box::new(cause));
         let mut failure = self.contended();
         for _ in 0..Self::MAX_PUTS {
@@ -393,7 +394,7 @@ impl Catalog {
             return match (current.head.commits.iter().nth_back(since as usize), &current.origin) {
                 (None, _) => Err(unconfirmed(self.contended())),
                 (winner, _) if winner != head.commits.last() => Ok(Err(current)),
-                (_, Origin::Head(version)) if since == 0 => Ok(Ok(version.clone())),
+                (_, ReadFrom::Head(version)) if since == 0 => Ok(Ok(version.clone())),
                 // A later head is the latest, so nothing builds on this one.
                 _ => Ok(Ok(None)),
             };

@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 
-use crate::durable::backend::{Backend, File, FileId, Kind, Source};
+use crate::durable::backend::{Backend, File, FileId, Kind, OpenFile};
 use crate::durable::encoding::{Field, check_page, fields, page_checksum, put_bytes, take_bytes};
 use crate::durable::fault::Result;
 
@@ -36,7 +36,7 @@ impl TableListing {
 pub(crate) struct Table {
     pub(super) listing: TableListing,
     backend: Arc<dyn Backend>,
-    copies: [Result<Arc<dyn Source>>; 2],
+    copies: [Result<Arc<dyn OpenFile>>; 2],
     slots: OnceLock<Vec<Slot>>,
     misses: AtomicU64,
 }

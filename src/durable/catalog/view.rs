@@ -6,12 +6,12 @@ use std::sync::{Arc, OnceLock};
 use hashbrown::HashMap;
 use smallvec::SmallVec;
 
-use super::head::{Head, Records};
+use super::head::{Changes, Head};
 use super::table::{Record, Table};
 use crate::durable::backend::{Backend, File, HeadCopy, Version};
 use crate::durable::encoding::Field;
 use crate::durable::fault::{Fault, Result};
-use crate::durable::index::{self, Entry, Found, Index, Listing};
+use crate::durable::index::{self, Entry, Found, Index, IndexRecord};
 use crate::error::Malformed;
 use crate::format::HashFn;
 
@@ -26,14 +26,14 @@ pub(crate) struct View {
     /// Largest first, since that is where a block most likely is.
     pub(crate) indexes: Vec<Arc<Index>>,
     pub(super) tables: Vec<Arc<Table>>,
-    pub(super) origin: Origin,
+    pub(super) origin: ReadFrom,
     /// For each discarded block, the segments whose copy of it is bad.
     discards: OnceLock<HashMap<Vec<u8>, Vec<File>>>,
 }
 
 /// What a view was read from.
 #[derive(Clone)]
-pub(super) enum Origin {
+pub(super) enum ReadFrom {
     /// A head, if there is any.
     Head(Option<Version>),
     /// A catalog of format 1, with bytes that change whenever it does.
@@ -45,10 +45,10 @@ impl View {
     pub(super) fn open(
         backend: &Arc<dyn Backend>,
         hash: HashFn,
-        (head, origin): (Head, Origin),
+        (head, origin): (Head, ReadFrom),
         known: Option<&Self>,
     ) -> Self {
-        let index = |&listing: &Listing| {
+        let index = |&listing: &IndexRecord| {
             let mut open = known.into_iter().flat_map(|view| &view.indexes);
             let open = open.find(|index| index.listing == listing && index.is_open()).cloned();
             open.unwrap_or_else(|| Arc::new(Index::open(backend, hash.digest_len(), listing)))
@@ -83,7 +83,7 @@ impl View {
     }
 
     pub(crate) fn is_format1(&self) -> bool {
-        matches!(self.origin, Origin::Format1(_))
+        matches!(self.origin, ReadFrom::Format1(_))
     }
 
     /// Whether an entry is for a copy that is not discarded, lost or collected.
@@ -110,12 +110,12 @@ impl View {
     }
 
     /// Those of its indexes that `pick` takes.
-    pub(crate) fn indexes_where(&self, pick: impl Fn(&Listing) -> bool) -> Vec<Arc<Index>> {
+    pub(crate) fn indexes_where(&self, pick: impl Fn(&IndexRecord) -> bool) -> Vec<Arc<Index>> {
         self.indexes.iter().filter(|index| pick(&index.listing)).cloned().collect()
     }
 
     /// Opens an index that is not among its own.
-    pub(crate) fn open_index(&self, listing: Listing) -> Arc<Index> {
+    pub(crate) fn open_index(&self, listing: IndexRecord) -> Arc<Index> {
         Arc::new(Index::open(&self.backend, self.hash.digest_len(), listing))
     }
 
@@ -210,7 +210,7 @@ impl View {
 
     /// Takes whatever can still be read of the tables into the head.
     pub(crate) fn salvage_tables(&mut self) -> Result<()> {
-        let mut records = Records::new();
+        let mut records = Changes::new();
         for table in &self.tables {
             let salvaged = table.salvage()?.into_iter();
             records.extend(salvaged.map(|(key, value)| (key.to_vec(), value.map(Vec::from))));

@@ -14,14 +14,14 @@ use super::heads;
 use super::locks::{Lock, Marker, Pins};
 use super::paths::{self, At, Directory, entries, optional, read_range};
 use crate::durable::backend::{
-    Abandoned, Backend, Claim, File, FileId, Guard, HeadCopy, Listed, Pending, Piece, Reach, Sink,
-    Source, Version,
+    Abandoned, Backend, Distance, File, FileId, Guard, HeadCopy, Listed, OpenFile, Pending, Piece,
+    Sink, Tenure, Version,
 };
 use crate::durable::fault::{Fault, Result};
 
 impl Backend for Directory {
-    fn reach(&self) -> Reach {
-        Reach::Local
+    fn reach(&self) -> Distance {
+        Distance::Local
     }
 
     fn describe(&self, path: &str) -> String {
@@ -51,7 +51,7 @@ impl Backend for Directory {
         Ok(Some(Version { bytes, ..Version::default() }))
     }
 
-    fn open(&self, file: File) -> Result<Arc<dyn Source>> {
+    fn open(&self, file: File) -> Result<Arc<dyn OpenFile>> {
         let path = self.root.join(file.path());
         let missing = || Fault::Missing(self.describe(&file.path()));
         let file = optional(fs::File::open(&path).at("open", &path))?.ok_or_else(missing)?;
@@ -102,7 +102,7 @@ impl Backend for Directory {
         Ok(Some(Box::new(Lock::wait(&self.root, false)?)))
     }
 
-    fn claim(&self, id: FileId, note: Option<&str>) -> Result<Option<Box<dyn Claim>>> {
+    fn claim(&self, id: FileId, note: Option<&str>) -> Result<Option<Box<dyn Tenure>>> {
         Ok(Some(Box::new(Marker::create(self, id, note)?)))
     }
 
@@ -134,7 +134,7 @@ struct Opened {
     len: u64,
 }
 
-impl Source for Opened {
+impl OpenFile for Opened {
     fn read(&self, range: Range<u64>) -> Pending<Piece> {
         let piece = read_range(&self.file, range).map(|bytes| Piece { bytes, file_len: self.len });
         Pending::ready(piece.at("read", &self.path))

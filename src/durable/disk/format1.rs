@@ -17,7 +17,7 @@ use crate::durable::catalog::records::{Moved, SEGMENT, file_key};
 use crate::durable::catalog::{Head, Place};
 use crate::durable::encoding::{Field, VERSION, parse_name};
 use crate::durable::fault::{Fault, Result};
-use crate::durable::index::Listing;
+use crate::durable::index::IndexRecord;
 use crate::durable::segment::Segment;
 use crate::error::Malformed;
 use crate::format::Link;
@@ -91,7 +91,7 @@ impl Directory {
                     (head.clock, head.log_len) = (number(&mut value)?, number(&mut value)?);
                     while let Some(id) = FileId::take(&mut value) {
                         let (entries, stamp) = (number(&mut value)?, number(&mut value)?);
-                        head.indexes.push(Listing { id, entries, stamp, seen: 0, old: true });
+                        head.indexes.push(IndexRecord { id, entries, stamp, seen: 0, old: true });
                     }
                 }
                 b'n' => keep(parse_name(key).and(cid(&mut value))?.to_vec()),
@@ -137,10 +137,10 @@ impl Directory {
     }
 
     /// Format 1 did not record how many entries an index of orphans has.
-    fn old_orphans(&self, id: FileId) -> Option<Listing> {
+    fn old_orphans(&self, id: FileId) -> Option<IndexRecord> {
         let header = self.open(id.file(Kind::Index)).ok()?.read(0..16).wait().ok()?;
         let entries = header.file_len.checked_sub(16)? / (u64::from(*header.bytes.get(15)?) + 24);
-        Some(Listing { id, entries, old: true, ..Listing::default() })
+        Some(IndexRecord { id, entries, old: true, ..IndexRecord::default() })
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::appender::drop_cached;
 use super::paths::{At, Directory, entries, open_unless_link, optional};
-use crate::durable::backend::{self, Claim, FileId};
+use crate::durable::backend::{self, FileId, Tenure};
 use crate::durable::fault::Result;
 
 pub(super) struct Lock(File);
@@ -100,8 +100,8 @@ impl Marker {
     }
 }
 
-impl Claim for Marker {
-    fn settle(&self, file: backend::File) -> Result<u64> {
+impl Tenure for Marker {
+    fn make_durable(&self, file: backend::File) -> Result<u64> {
         let path = self.root.join(file.path());
         let file = File::open(&path).at("open", &path)?;
         file.sync_data().at("sync", &path)?;

@@ -8,7 +8,7 @@ use bytes::Bytes;
 
 use super::client::Client;
 use crate::durable::backend::{
-    Backend, File, FileId, HeadCopy, Listed, Pending, Piece, Reach, Sink, Source, Version,
+    Backend, Distance, File, FileId, HeadCopy, Listed, OpenFile, Pending, Piece, Sink, Version,
 };
 use crate::durable::catalog::Place;
 use crate::durable::encoding::{sealed_len, unseal};
@@ -38,8 +38,8 @@ impl Website {
 }
 
 impl Backend for Website {
-    fn reach(&self) -> Reach {
-        Reach::Public
+    fn reach(&self) -> Distance {
+        Distance::Public
     }
 
     fn check_writable(&self) -> Result<()> {
@@ -83,7 +83,7 @@ impl Backend for Website {
         self.refuse()
     }
 
-    fn open(&self, file: File) -> Result<Arc<dyn Source>> {
+    fn open(&self, file: File) -> Result<Arc<dyn OpenFile>> {
         Ok(Arc::new(Resource(self.clone(), file)))
     }
 
@@ -105,7 +105,7 @@ impl Place for Website {}
 
 struct Resource(Website, File);
 
-impl Source for Resource {
+impl OpenFile for Resource {
     fn read(&self, range: Range<u64>) -> Pending<Piece> {
         let (client, path) = (self.0.client.clone(), self.1.path());
         Pool::run(Some(&self.0.pool), move || client.get(&path, range, None)).into()

@@ -9,7 +9,7 @@ use crate::durable::encoding::{CHECKSUM_LEN, VERSION, check_page, fields};
 
 /// What the catalog records of an index.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Listing {
+pub(crate) struct IndexRecord {
     pub(crate) id: FileId,
     pub(crate) entries: u64,
     /// No entry is newer.
@@ -19,9 +19,9 @@ pub(crate) struct Listing {
     /// Whether it is in format 1, which has no checksums and no frames.
     pub(crate) old: bool,
 }
-fields!(Listing { id, entries, stamp, seen, old });
+fields!(IndexRecord { id, entries, stamp, seen, old });
 
-impl Listing {
+impl IndexRecord {
     pub(crate) fn file(&self) -> File {
         self.id.file(Kind::Index)
     }

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::Index;
-use super::layout::{Entry, Layout, Listing, prefix};
+use super::layout::{Entry, IndexRecord, Layout, prefix};
 use crate::durable::backend::{Kind, Pending, Sink, Written};
 use crate::durable::encoding::page_checksum;
 use crate::durable::fault::Result;
-use crate::durable::stage::Stage;
+use crate::durable::stage::Staging;
 
 /// One index, read from start to end.
 struct Cursor<'a> {
@@ -114,7 +114,7 @@ fn merge<'a>(
 
 /// A new index, which takes its entries in order.
 pub(crate) struct IndexWriter {
-    listing: Listing,
+    listing: IndexRecord,
     layout: Layout,
     sink: Box<dyn Sink>,
     buffer: Vec<u8>,
@@ -125,9 +125,9 @@ pub(crate) struct IndexWriter {
 impl IndexWriter {
     const BUFFER: usize = 256 << 10;
 
-    pub(crate) fn new(stage: &Stage, digest_len: usize) -> Result<Self> {
+    pub(crate) fn new(stage: &Staging, digest_len: usize) -> Result<Self> {
         let (layout, sink) = (Layout::new(digest_len, false), stage.create(Kind::Index)?);
-        let listing = Listing { id: stage.id, ..Listing::default() };
+        let listing = IndexRecord { id: stage.id, ..IndexRecord::default() };
         Ok(Self { listing, layout, sink, buffer: layout.header(), page: Layout::HEADER_LEN })
     }
 
@@ -151,7 +151,7 @@ impl IndexWriter {
     }
 
     /// Returns its listing, and the file for its stage to finish.
-    pub(crate) fn end(mut self) -> Result<(Listing, Written)> {
+    pub(crate) fn end(mut self) -> Result<(IndexRecord, Written)> {
         if self.page < self.buffer.len() {
             self.end_page()?;
         }
@@ -162,7 +162,7 @@ impl IndexWriter {
 
 /// The indexes that are due to be merged into one. None are while there are at most `few`, and
 /// then the small ones, so that each that stays is twice as large as all the smaller ones together.
-pub(crate) fn due_for_merge(mut live: Vec<Listing>, few: usize) -> Vec<Listing> {
+pub(crate) fn due_for_merge(mut live: Vec<IndexRecord>, few: usize) -> Vec<IndexRecord> {
     live.sort_by_key(|listing| listing.entries);
     let (mut smaller, mut due) = (0u64, 0);
     for (place, listing) in live.iter().enumerate() {

@@ -16,11 +16,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 use bytes::Bytes;
 use hashbrown::HashMap;
 
-pub(super) use layout::{Entry, Listing, Location, prefix};
+pub(super) use layout::{Entry, IndexRecord, Location, prefix};
 pub(super) use merge::{IndexWriter, due_for_merge, scan};
 pub(super) use places::Places;
 
-use super::backend::{Backend, Pending, Source, in_flight};
+use super::backend::{Backend, OpenFile, Pending, in_flight};
 use super::cache::Cache;
 use super::fault::Result;
 use crate::format::digests::same;
@@ -37,11 +37,11 @@ pub(super) struct Found {
 
 /// One index, and what has been read of it.
 pub(super) struct Index {
-    pub(super) listing: Listing,
+    pub(super) listing: IndexRecord,
     layout: Layout,
     backend: Arc<dyn Backend>,
     /// A store with a lost index still has its names.
-    source: Result<Arc<dyn Source>>,
+    source: Result<Arc<dyn OpenFile>>,
     pages: Mutex<Cache<u64, Bytes>>,
     reads: AtomicU64,
     /// `None` if it cannot be had whole, and is read by pages for good.
@@ -105,7 +105,11 @@ impl Index {
     /// The entries in the longest read.
     const MAX_READ: u64 = 1 << 16;
 
-    pub(super) fn open(backend: &Arc<dyn Backend>, digest_len: usize, listing: Listing) -> Self {
+    pub(super) fn open(
+        backend: &Arc<dyn Backend>,
+        digest_len: usize,
+        listing: IndexRecord,
+    ) -> Self {
         Self {
             listing,
             layout: Layout::new(digest_len, listing.old),
@@ -150,7 +154,7 @@ impl Index {
 
     /// All the pages, unless some are damaged or they would take too much memory.
     fn read_whole(&self) -> Pending<Option<Bytes>> {
-        let (Listing { id, entries, .. }, len) = (self.listing, self.len());
+        let (IndexRecord { id, entries, .. }, len) = (self.listing, self.len());
         if entries >= u32::MAX.into() || len > Self::WHOLE && !self.backend.is_local() {
             return Pending::ready(Ok(None));
         }

@@ -1,10 +1,10 @@
 //! An index in memory, which takes its entries in any order.
 
-use super::layout::{Entry, Listing, Location, prefix};
+use super::layout::{Entry, IndexRecord, Location, prefix};
 use super::merge::IndexWriter;
 use crate::durable::backend::Written;
 use crate::durable::fault::Result;
-use crate::durable::stage::Stage;
+use crate::durable::stage::Staging;
 use crate::format::Digests;
 
 pub(crate) struct Places {
@@ -43,9 +43,9 @@ impl Places {
     /// Writes the index of `stage`, given the stamp for each number.
     pub(crate) fn write(
         &self,
-        stage: &Stage,
+        stage: &Staging,
         stamp: impl Fn(usize) -> u64,
-    ) -> Result<(Listing, Written)> {
+    ) -> Result<(IndexRecord, Written)> {
         let digest = |number| self.digests.get(number);
         let mut order: Vec<_> = (0..self.len() as u32).map(|n| (prefix(digest(n)), n)).collect();
         order.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| digest(a.1).cmp(digest(b.1))));

@@ -11,7 +11,7 @@ use object_store::{GetOptions, GetRange, ObjectStoreExt};
 use super::client::{Bucket, insist};
 use super::upload::Upload;
 use crate::durable::backend::{
-    Backend, File, HeadCopy, Listed, Pending, Piece, Reach, Sink, Source, Version,
+    Backend, Distance, File, HeadCopy, Listed, OpenFile, Pending, Piece, Sink, Version,
 };
 use crate::durable::fault::{Fault, Result};
 use crate::host::lock;
@@ -51,8 +51,8 @@ impl Bucket {
 }
 
 impl Backend for Bucket {
-    fn reach(&self) -> Reach {
-        Reach::Remote
+    fn reach(&self) -> Distance {
+        Distance::Remote
     }
 
     fn check_writable(&self) -> Result<()> {
@@ -91,7 +91,7 @@ impl Backend for Bucket {
         Err(Fault::Contended(self.to_string()))
     }
 
-    fn open(&self, file: File) -> Result<Arc<dyn Source>> {
+    fn open(&self, file: File) -> Result<Arc<dyn OpenFile>> {
         Ok(Arc::new(Object(self.clone(), file)))
     }
 
@@ -129,7 +129,7 @@ impl Backend for Bucket {
 
 struct Object(Bucket, File);
 
-impl Source for Object {
+impl OpenFile for Object {
     fn read(&self, range: Range<u64>) -> Pending<Piece> {
         self.0.spawn(&self.1.path(), |objects, path| async move {
             let start = range.start;

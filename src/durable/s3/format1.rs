@@ -10,7 +10,7 @@ use crate::durable::catalog::records::{Moved, SEGMENT, file_key, log_key, mark_k
 use crate::durable::catalog::{Head, Place};
 use crate::durable::encoding::{Field, VERSION, fields};
 use crate::durable::fault::{Fault, Result};
-use crate::durable::index::Listing;
+use crate::durable::index::IndexRecord;
 use crate::durable::segment::Segment;
 use crate::error::Malformed;
 use crate::format::{HashFn, Name};
@@ -83,7 +83,7 @@ impl Bucket {
 
     fn convert(&self, catalog: &[u8]) -> Result<Head> {
         let old: OldHead = self.decode(CATALOG, catalog)?;
-        let listing = |&(id, (entries, stamp)): &OldListing| Listing {
+        let listing = |&(id, (entries, stamp)): &OldListing| IndexRecord {
             id,
             entries,
             stamp,

@@ -12,14 +12,14 @@ use super::Segment;
 use super::frame::{self, FRAME};
 use crate::durable::backend::{File, Kind, Sink, Written};
 use crate::durable::fault::{Fault, Result};
-use crate::durable::index::{Listing, Location, Places};
-use crate::durable::stage::Stage;
+use crate::durable::index::{IndexRecord, Location, Places};
+use crate::durable::stage::Staging;
 use crate::format::{Codec, Link, car};
 use crate::host::unix_time;
 use crate::wire::Output;
 
 /// The segments of one id, while they are being written.
-pub(crate) struct Draft {
+pub(crate) struct OpenSegments {
     /// A block's location is right only once its batch has landed. Until then, its offset is that
     /// in the batch.
     pub(crate) places: Places,
@@ -27,16 +27,16 @@ pub(crate) struct Draft {
     /// The length of all the sections.
     size: u64,
     /// Raw blocks and the others fill frames apart, so that a walk of the links decodes few.
-    batches: [Batch; 2],
+    batches: [Sections; 2],
     flights: VecDeque<(Vec<u32>, Receiver<Tried>)>,
     /// The plain segment and the compressed one.
     parts: [Option<Part>; 2],
-    stage: Arc<Stage>,
+    stage: Arc<Staging>,
 }
 
 /// Sections that are to lie side by side, and the numbers of their blocks.
 #[derive(Default)]
-struct Batch {
+struct Sections {
     sections: Output,
     members: Vec<u32>,
 }
@@ -55,15 +55,15 @@ pub(crate) struct Sealed {
     pub(crate) segments: Vec<(File, Segment)>,
     pub(crate) sinks: Vec<Written>,
     pub(crate) places: Arc<Places>,
-    pub(crate) stage: Arc<Stage>,
+    pub(crate) stage: Arc<Staging>,
 }
 
-impl Draft {
+impl OpenSegments {
     /// A compressed segment is not begun to save less than a block of a filesystem.
     const MIN_SAVING: usize = 4096;
     const MAX_BLOCKS: usize = 1 << 19;
 
-    pub(crate) fn new(stage: Arc<Stage>, digest_len: usize, level: Option<i32>) -> Self {
+    pub(crate) fn new(stage: Arc<Staging>, digest_len: usize, level: Option<i32>) -> Self {
         let (batches, flights, parts) = Default::default();
         Self { places: Places::new(digest_len), level, size: 0, batches, flights, parts, stage }
     }
@@ -87,7 +87,7 @@ impl Draft {
         if self.batches[class].sections.remaining() + size > FRAME {
             self.dispatch(class, false)?;
         }
-        let Batch { sections, members } = &mut self.batches[class];
+        let Sections { sections, members } = &mut self.batches[class];
         self.places.locations[number as usize].offset = sections.remaining() as u32;
         sections.push(|out| car::put_section_head(out, cid, data.len()), data.clone());
         members.push(number);
@@ -157,7 +157,7 @@ impl Draft {
     /// Sends a batch to be compressed, or straight to the plain segment. The `last` one is
     /// compressed on this thread, which has nothing else to do.
     fn dispatch(&mut self, class: usize, last: bool) -> Result<()> {
-        let Batch { mut sections, members } = mem::take(&mut self.batches[class]);
+        let Sections { mut sections, members } = mem::take(&mut self.batches[class]);
         let is_slight = sections.remaining() <= Self::MIN_SAVING && self.parts[1].is_none();
         let is_vast = sections.remaining() > frame::MAX_FRAME;
         let pieces: Vec<_> = std::iter::from_fn(|| sections.pop()).collect();
@@ -212,7 +212,7 @@ impl Draft {
 }
 
 impl Part {
-    fn new(stage: &Stage, compressed: bool) -> Result<Self> {
+    fn new(stage: &Staging, compressed: bool) -> Result<Self> {
         let (kind, header) = match (compressed, Bytes::from(car::header(&[]))) {
             (true, header) => {
                 (Kind::Compressed, frame::compress(&[header], 1).ok_or(Fault::Thread)?)
@@ -226,7 +226,7 @@ impl Part {
 
 impl Sealed {
     /// Makes the segments durable along with an index, whose stamp is that of its commit.
-    pub(crate) fn finish(&mut self) -> Result<Listing> {
+    pub(crate) fn finish(&mut self) -> Result<IndexRecord> {
         let (listing, index) = self.places.write(&self.stage, |_| u64::MAX)?;
         self.sinks.insert(0, index);
         self.stage.finish(mem::take(&mut self.sinks)).map(|()| listing)

@@ -6,8 +6,8 @@ mod frame;
 mod read;
 mod scan;
 
-pub(super) use draft::{Draft, Sealed};
-pub(super) use read::{Caches, Reader, block_of};
+pub(super) use draft::{OpenSegments, Sealed};
+pub(super) use read::{Caches, SegmentReader, block_of};
 pub(super) use scan::{hash_in, scan};
 
 use super::encoding::fields;

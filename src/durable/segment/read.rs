@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 
 use super::ahead::{Extent, Window};
 use super::frame::{self, FRAME};
-use crate::durable::backend::{Backend, File, FileId, Reach, Source};
+use crate::durable::backend::{Backend, Distance, File, FileId, OpenFile};
 use crate::durable::cache::Cache;
 use crate::durable::fault::{Fault, Result};
 use crate::durable::index::Location;
@@ -18,7 +18,7 @@ use crate::terms::Limits;
 
 /// What all the readers of one store keep at hand.
 pub(crate) struct Caches {
-    sources: Mutex<Cache<File, Arc<dyn Source>>>,
+    sources: Mutex<Cache<File, Arc<dyn OpenFile>>>,
     /// The content of frames, by segment and offset.
     frames: Mutex<Cache<(FileId, u32), Bytes>>,
 }
@@ -51,7 +51,7 @@ impl Caches {
 }
 
 /// The reading side of one handle.
-pub(crate) struct Reader {
+pub(crate) struct SegmentReader {
     backend: Arc<dyn Backend>,
     caches: Arc<Caches>,
     /// Where the store is not local.
@@ -60,7 +60,7 @@ pub(crate) struct Reader {
     trail: Mutex<Option<(Extent, Bytes)>>,
 }
 
-impl Reader {
+impl SegmentReader {
     /// Blocks keep their whole read alive, so the gaps in it count against memory too.
     const MAX_GAP: u64 = 512;
     /// Above this, a read costs little beside the bytes that it moves.
@@ -90,7 +90,7 @@ impl Reader {
     ) -> Result<Vec<Option<Bytes>>> {
         let found = locations.iter().enumerate().filter_map(|(slot, at)| Some(((*at)?, slot)));
         let (mut wanted, mut parts) = (Vec::from_iter(found), vec![None; locations.len()]);
-        let is_public = self.backend.reach() == Reach::Public;
+        let is_public = self.backend.reach() == Distance::Public;
         for (_, slot) in wanted.extract_if(.., |(at, _)| is_public && is_forged(at)) {
             parts[slot] = Some(Bytes::new());
         }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::Segment;
 use super::frame::{self, MAGIC};
-use crate::durable::backend::{Backend, Kind, Listed, Source};
+use crate::durable::backend::{Backend, Kind, Listed, OpenFile};
 use crate::durable::fault::Result;
 use crate::durable::index::Location;
 use crate::format::{Formats, HashFn, Link, varint};
@@ -80,7 +80,7 @@ fn search(
 /// Bytes that are read forwards, a long stretch at a time.
 struct Tape {
     /// `None` if it holds them all.
-    source: Option<Arc<dyn Source>>,
+    source: Option<Arc<dyn OpenFile>>,
     len: usize,
     start: usize,
     held: Bytes,

@@ -8,7 +8,7 @@ use rustix::fs::{AtFlags, Stat, fstat, renameat, unlinkat};
 use rustix::io::Errno;
 
 use super::Restored;
-use super::plan::{Entry, Plan, Step, Visit, is_directory};
+use super::plan::{Action, Entry, RestorePlan, Visit, is_directory};
 use super::stage::{finish, finish_new};
 use crate::files::record::RawPath;
 use crate::files::root::{self, Root, STAGING, as_path};
@@ -17,7 +17,11 @@ use crate::tree::{MODE_BITS, Meta};
 
 /// Takes the steps, from the deepest directory up. Returns the paths that it left alone, because
 /// they have changed since the plan was made.
-pub(super) fn apply(root: &Root<'_>, plan: &Plan<'_>, done: &mut Restored) -> Result<Vec<PathBuf>> {
+pub(super) fn apply(
+    root: &Root<'_>,
+    plan: &RestorePlan<'_>,
+    done: &mut Restored,
+) -> Result<Vec<PathBuf>> {
     let (mut opener, mut late) = (root.opener(), Vec::new());
     // A directory that is to be closed to others is, before anything new appears under it.
     for Visit { path, had, meta, .. } in &plan.visits {
@@ -64,7 +68,7 @@ pub(super) fn apply(root: &Root<'_>, plan: &Plan<'_>, done: &mut Restored) -> Re
 
 /// Takes one step in the directory `at`, unless the entry is no longer what the plan found.
 fn take(
-    step: &Step<'_>,
+    step: &Action<'_>,
     at: &OwnedFd,
     staging: Option<&OwnedFd>,
     done: &mut Restored,

@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use rustix::fs::{AtFlags, unlinkat};
 
-use super::plan::{self, Planner};
-use super::{OnProgress, Restore, Restored, Source, apply, checked, limit, stage};
+use super::plan::{self, RestorePlanner};
+use super::{OnProgress, Original, Restore, Restored, apply, checked, limit, stage};
 use crate::files::cache::Cache;
 use crate::files::guard::Watched;
-use crate::files::reader::Reader;
-use crate::files::record::{Bases, Place, Record, Unflushed, Update};
+use crate::files::reader::TreeReader;
+use crate::files::record::{PathRecord, Record, SeenTrees, UnfinishedRestores, Unflushed};
 use crate::files::root::{Identity, Root, as_path, split};
-use crate::files::status::{self, Overlay, Survey};
+use crate::files::status::{self, Comparison, Overlay};
 use crate::files::{Error, Notice, Result, flush};
 use crate::format::Target;
 use crate::job::Difference;
@@ -22,10 +22,10 @@ use crate::tree::{Differences, Ref};
 /// larger one, that would cost more than the update.
 const SURVEYED: (usize, u64) = (10_000, 64 << 20);
 
-pub(super) struct Job<'a, 's, S: ?Sized> {
-    pub(super) reader: &'a Reader<'a, Overlay<'s, S>>,
+pub(super) struct Restorer<'a, 's, S: ?Sized> {
+    pub(super) reader: &'a TreeReader<'a, Overlay<'s, S>>,
     pub(super) options: &'a Restore,
-    pub(super) source: &'a Source,
+    pub(super) source: &'a Original,
     pub(super) root: &'a Root<'a>,
     pub(super) cache: Option<&'a Cache>,
     pub(super) record: Record,
@@ -33,7 +33,7 @@ pub(super) struct Job<'a, 's, S: ?Sized> {
     pub(super) created: bool,
 }
 
-impl<S: Store + Sync + ?Sized> Job<'_, '_, S> {
+impl<S: Store + Sync + ?Sized> Restorer<'_, '_, S> {
     pub(super) fn run(mut self, on_progress: OnProgress<'_>) -> Result<Restored> {
         let Self { reader, options, source, root, is_empty, .. } = self;
         let olds = self.olds()?;
@@ -43,7 +43,7 @@ impl<S: Store + Sync + ?Sized> Job<'_, '_, S> {
         }
         let differences = self.differences(&olds)?;
         let recovering = !resumed.trees.is_empty();
-        let planner = Planner {
+        let planner = RestorePlanner {
             reader,
             root,
             force: options.force,
@@ -70,7 +70,7 @@ impl<S: Store + Sync + ?Sized> Job<'_, '_, S> {
             self.record.bases.last.take_if(|last| !olds.contains(&Some(last.clone())));
             self.record.part = source.part.clone();
             self.record.update =
-                Some(Update { trees, touched: touched.clone(), created, ended: false });
+                Some(UnfinishedRestores { trees, touched: touched.clone(), created, ended: false });
             match self.save(true) {
                 Err(Notice::Cache(path, cause)) if durably => {
                     return Err(Error::Write(path, cause));
@@ -163,7 +163,8 @@ impl<S: Store + Sync + ?Sized> Job<'_, '_, S> {
             let lacks = |differences: &_| old.is_some() && status::lacks_old(differences);
             if lacks(&differences) && !std::mem::replace(&mut surveyed, true) {
                 // What gc has taken from the store, the directory itself may still have.
-                Survey::new(self.root, self.reader.hash, &self.record).tree(self.reader.store)?;
+                Comparison::new(self.root, self.reader.hash, &self.record)
+                    .tree(self.reader.store)?;
                 differences = diff()?;
             }
             match lacks(&differences) {
@@ -207,7 +208,7 @@ impl<S: Store + Sync + ?Sized> Job<'_, '_, S> {
                 .of(&options.target)
                 .is_some_and(|it| Some(it) == record.bases.last.as_ref());
             if !follows && record.bases.last.as_ref() != Some(&source.tree) {
-                record.bases = Bases::default();
+                record.bases = SeenTrees::default();
             }
             record.bases.last = Some(source.tree.clone());
             if let (Target::Name(name), Some(_)) = (&options.target, source.whole) {
@@ -230,14 +231,14 @@ impl<S: Store + Sync + ?Sized> Job<'_, '_, S> {
             let identity = Identity::of(&self.root.top).unwrap_or_default();
             watched.push(Watched { identity, ..Watched::default() });
         }
-        cache.set_place(Place { watched, ..Place::default() })
+        cache.set_place(PathRecord { watched, ..PathRecord::default() })
     }
 
     fn kept(&mut self) -> Option<Vec<Difference>> {
         if self.record.is_large {
             return None;
         }
-        let mut survey = Survey::new(self.root, self.reader.hash, &self.record);
+        let mut survey = Comparison::new(self.root, self.reader.hash, &self.record);
         (survey.cache, survey.bound) = (self.cache, SURVEYED);
         let edits = survey.edits(self.reader.store).ok()?;
         self.record.is_large = edits.is_none();

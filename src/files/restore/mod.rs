@@ -18,10 +18,10 @@ use std::path::{Path, PathBuf};
 
 use cid::Cid;
 
-use self::job::Job;
+use self::job::Restorer;
 use super::cache::{self, Cache};
 use super::damage::Tracer;
-use super::reader::{Reader, lone_name};
+use super::reader::{TreeReader, lone_name};
 use super::root::Root;
 use super::status::Overlay;
 use super::{Error, Notice, Result, Tally};
@@ -109,10 +109,10 @@ pub fn restore_with(
 ) -> Result<Restored> {
     super::leased(store, |hash| {
         let overlay = Overlay::new(store);
-        let reader = Reader::new(&overlay, hash);
+        let reader = TreeReader::new(&overlay, hash);
         let target = reader.resolve(&options.target)?;
         let node = reader.locate(target, options.path.as_ref())?;
-        let outcome = Source::new(&reader, options, target, &node)
+        let outcome = Original::new(&reader, options, target, &node)
             .and_then(|source| run(&reader, options, &source, &mut on_progress));
         match outcome {
             Ok(restored) => Ok(Restored { tree: node.link().to_cid(), ..restored }),
@@ -124,7 +124,7 @@ pub fn restore_with(
 type OnProgress<'a> = &'a mut (dyn FnMut(Tally) -> ControlFlow<()> + Send);
 
 /// What is to be written.
-struct Source {
+struct Original {
     /// A directory. For a lone file, it is an inline one that holds only that.
     tree: Ref,
     /// `None` for a lone file, which says nothing about the directory that it goes into.
@@ -135,9 +135,9 @@ struct Source {
     whole: Option<Cid>,
 }
 
-impl Source {
+impl Original {
     fn new(
-        reader: &Reader<'_, impl Store + ?Sized>,
+        reader: &TreeReader<'_, impl Store + ?Sized>,
         options: &Restore,
         target: Cid,
         node: &Ref,
@@ -163,9 +163,9 @@ impl Source {
 
 /// Opens the directory, making it if need be, and removes it again if nothing comes of that.
 fn run<S: Store + Sync + ?Sized>(
-    reader: &Reader<'_, Overlay<'_, S>>,
+    reader: &TreeReader<'_, Overlay<'_, S>>,
     options: &Restore,
-    source: &Source,
+    source: &Original,
     on_progress: OnProgress<'_>,
 ) -> Result<Restored> {
     let (path, hash) = (&options.directory, reader.hash);
@@ -196,7 +196,8 @@ fn run<S: Store + Sync + ?Sized>(
         let record = cache.as_ref().and_then(Cache::record).unwrap_or_default();
         let is_empty = root.is_empty().map_err(root.reading(Path::new("")))?;
         let (root, cache) = (&root, cache.as_ref());
-        Job { reader, options, source, root, cache, record, is_empty, created }.run(on_progress)
+        Restorer { reader, options, source, root, cache, record, is_empty, created }
+            .run(on_progress)
     });
     if outcome.is_err() && created && fs::remove_dir(path).is_ok() {
         cache.inspect(Cache::forget);
@@ -220,7 +221,7 @@ fn checked(differences: Differences, options: &Restore) -> Result<Differences> {
 /// Adds to the error of a bad block the paths that it affects.
 fn with_paths(
     error: Error,
-    reader: &Reader<'_, impl Store + ?Sized>,
+    reader: &TreeReader<'_, impl Store + ?Sized>,
     options: &Restore,
     node: &Ref,
 ) -> Error {

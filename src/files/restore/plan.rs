@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rayon::prelude::*;
 use rustix::fs::{Stat, fstat};
 
-use crate::files::reader::Reader;
+use crate::files::reader::TreeReader;
 use crate::files::record::RawPath;
 use crate::files::root::{self, MAX_DEPTH, Opener, Root, STAGING, as_path};
 use crate::files::{Notice, Result};
@@ -52,7 +52,7 @@ pub(super) fn is_directory(side: &Side) -> bool {
 }
 
 #[derive(Default)]
-pub(super) struct Plan<'a> {
+pub(super) struct RestorePlan<'a> {
     /// Each comes after its parent.
     pub(super) visits: Vec<Visit<'a>>,
     /// The local changes that are in the way.
@@ -70,14 +70,14 @@ pub(super) struct Visit<'a> {
     pub(super) meta: Meta,
     /// Whether the new tree has it.
     pub(super) is_wanted: bool,
-    pub(super) steps: Vec<Step<'a>>,
+    pub(super) steps: Vec<Action<'a>>,
     versions: Vec<Entry<'a>>,
     /// If it is not wanted, how many entries it has.
     listed: usize,
 }
 
 /// Removes what was `found`, or replaces it with `put`.
-pub(super) struct Step<'a> {
+pub(super) struct Action<'a> {
     pub(super) name: &'a [u8],
     pub(super) found: Option<Box<Stat>>,
     /// All that lies under it differs from its old side, and so is listed.
@@ -88,8 +88,8 @@ pub(super) struct Step<'a> {
     emptied_by: Option<usize>,
 }
 
-pub(super) struct Planner<'a, S: ?Sized> {
-    pub(super) reader: &'a Reader<'a, S>,
+pub(super) struct RestorePlanner<'a, S: ?Sized> {
+    pub(super) reader: &'a TreeReader<'a, S>,
     pub(super) root: &'a Root<'a>,
     pub(super) force: bool,
     /// Whether an earlier restore was interrupted.
@@ -100,22 +100,22 @@ pub(super) struct Planner<'a, S: ?Sized> {
 
 /// What to do about one entry.
 #[derive(Default)]
-struct Verdict<'a> {
-    step: Option<Step<'a>>,
+struct Decision<'a> {
+    step: Option<Action<'a>>,
     visit: Option<Box<Visit<'a>>>,
     collides: bool,
     /// Whether it was deleted here, and comes back since it has changed.
     returns: bool,
 }
 
-impl<S: Store + Sync + ?Sized> Planner<'_, S> {
+impl<S: Store + Sync + ?Sized> RestorePlanner<'_, S> {
     /// `top` is what the tree says of its top, and `created` whether a restore made the directory.
     pub(super) fn plan<'a>(
         &self,
         all: &'a [Differences],
         top: Option<Meta>,
         created: bool,
-    ) -> Result<Plan<'a>> {
+    ) -> Result<RestorePlan<'a>> {
         let entry =
             |differences: &'a Differences| Some(Entry { differences, pair: differences.top()? });
         let versions: Vec<_> = all.iter().filter_map(entry).collect();
@@ -141,11 +141,11 @@ impl<S: Store + Sync + ?Sized> Planner<'_, S> {
         let meta = Meta { mode: meta.mode.filter(|&mode| mode != had & MODE_BITS), ..meta };
         let top = Visit { had: Some(had), meta, is_wanted: true, versions, ..Visit::default() };
 
-        let (mut plan, mut next) = (Plan { visits: vec![top], ..Plan::default() }, 0);
+        let (mut plan, mut next) = (RestorePlan { visits: vec![top], ..RestorePlan::default() }, 0);
         for depth in 0.. {
             let level = plan.visits[next..].par_iter_mut();
-            let judge = |opener: &mut Opener<'_>, visit| self.visit(opener, visit, depth);
-            let level: Vec<_> = level.map_init(|| self.root.opener(), judge).collect();
+            let decide = |opener: &mut Opener<'_>, visit| self.visit(opener, visit, depth);
+            let level: Vec<_> = level.map_init(|| self.root.opener(), decide).collect();
             if level.is_empty() {
                 break;
             }
@@ -165,7 +165,7 @@ impl<S: Store + Sync + ?Sized> Planner<'_, S> {
         opener: &mut Opener<'_>,
         visit: &mut Visit<'a>,
         depth: usize,
-    ) -> Result<Vec<(&'a [u8], Verdict<'a>)>> {
+    ) -> Result<Vec<(&'a [u8], Decision<'a>)>> {
         let (root, path) = (self.root, &visit.path);
         if depth > MAX_DEPTH {
             return Err(root.writing(path)(root::too_deep()));
@@ -183,36 +183,36 @@ impl<S: Store + Sync + ?Sized> Planner<'_, S> {
                 .count();
         }
         let groups = entries.par_chunk_by(|a, b| a.0 == b.0);
-        let judge = |group: &[(&'a [u8], Entry<'a>)]| {
+        let decide = |group: &[(&'a [u8], Entry<'a>)]| {
             let (name, versions) = (group[0].0, group.iter().map(|&(_, entry)| entry).collect());
             if name == STAGING.as_bytes() {
-                return Ok((name, Verdict::default()));
+                return Ok((name, Decision::default()));
             }
-            let verdict = self.judge(at, path, name, versions);
+            let verdict = self.decide(at, path, name, versions);
             Ok((name, verdict.map_err(|cause| root.reading(&path.join(as_path(name)))(cause))?))
         };
-        groups.map(judge).collect()
+        groups.map(decide).collect()
     }
 
     /// `versions` pairs the new entry with that of each old tree that differs from it.
-    fn judge<'a>(
+    fn decide<'a>(
         &self,
         at: Option<&OwnedFd>,
         parent: &Path,
         name: &'a [u8],
         mut versions: Vec<Entry<'a>>,
-    ) -> io::Result<Verdict<'a>> {
+    ) -> io::Result<Decision<'a>> {
         versions.retain(|it| is_usable(it.pair));
         if versions.is_empty() {
-            return Ok(Verdict::default());
+            return Ok(Decision::default());
         }
         let new = versions[0].side();
         let put = versions.iter().find(|it| !it.was_directory()).or(versions.first());
         let put = put.copied().filter(|_| new.is_some());
         let step = |found: Option<Stat>| {
-            Some(Step { name, found: found.map(Box::new), put, aside: false, emptied_by: None })
+            Some(Action { name, found: found.map(Box::new), put, aside: false, emptied_by: None })
         };
-        let collision = || Verdict { collides: true, ..Verdict::default() };
+        let collision = || Decision { collides: true, ..Decision::default() };
         let (path, wanted) = (|| parent.join(as_path(name)), new.filter(|new| is_directory(new)));
         let descend = |had: Option<u32>, versions: Vec<Entry<'a>>| {
             let meta =
@@ -234,13 +234,13 @@ impl<S: Store + Sync + ?Sized> Planner<'_, S> {
         };
         let (Some(at), Some(stat)) = (at, found) else {
             return Ok(match new {
-                None => Verdict::default(),
+                None => Decision::default(),
                 Some(_) if wanted.is_some() && versions.iter().all(Entry::was_directory) => {
-                    Verdict { visit: descend(None, versions), ..Verdict::default() }
+                    Decision { visit: descend(None, versions), ..Decision::default() }
                 }
                 Some(_) => {
                     let returns = !self.force && !self.recovering && versions[0].old().is_some();
-                    Verdict { step: step(None), returns, ..Verdict::default() }
+                    Decision { step: step(None), returns, ..Decision::default() }
                 }
             });
         };
@@ -249,7 +249,7 @@ impl<S: Store + Sync + ?Sized> Planner<'_, S> {
             let is_store = self.root.is_store(&path(), &stat);
             return Ok(match new {
                 None if is_store || !versions.iter().any(Entry::was_directory) => {
-                    Verdict::default()
+                    Decision::default()
                 }
                 Some(_) if is_store => collision(),
                 Some(_)
@@ -259,10 +259,10 @@ impl<S: Store + Sync + ?Sized> Planner<'_, S> {
                 {
                     collision()
                 }
-                _ => Verdict {
+                _ => Decision {
                     step: step(Some(stat)).filter(|_| wanted.is_none()),
                     visit: descend(Some(root::mode(&stat)), versions),
-                    ..Verdict::default()
+                    ..Decision::default()
                 },
             });
         }
@@ -271,13 +271,13 @@ impl<S: Store + Sync + ?Sized> Planner<'_, S> {
         Ok(match new {
             Some(new) if wanted.is_none() && matches(new) => {
                 let is_timed = new.meta.mtime.is_none_or(|mtime| mtime == root::mtime(&stat));
-                Verdict { step: step(Some(stat)).filter(|_| !is_timed), ..Verdict::default() }
+                Decision { step: step(Some(stat)).filter(|_| !is_timed), ..Decision::default() }
             }
-            None if olds.clone().next().is_none() => Verdict::default(),
+            None if olds.clone().next().is_none() => Decision::default(),
             _ if !self.force && !olds.any(matches) => collision(),
             // Of a directory that stays one, only the differences are at hand.
             _ if wanted.is_some() && versions.iter().all(Entry::was_directory) => collision(),
-            _ => Verdict { step: step(Some(stat)), ..Verdict::default() },
+            _ => Decision { step: step(Some(stat)), ..Decision::default() },
         })
     }
 
@@ -303,14 +303,14 @@ pub(super) fn mode_of(meta: Meta) -> u32 {
     meta.mode.unwrap_or(DIRECTORY_MODE)
 }
 
-impl<'a> Plan<'a> {
-    fn take(&mut self, root: &Root<'_>, visit: usize, name: &[u8], verdict: Verdict<'a>) {
+impl<'a> RestorePlan<'a> {
+    fn take(&mut self, root: &Root<'_>, visit: usize, name: &[u8], verdict: Decision<'a>) {
         let path = || self.visits[visit].path.join(as_path(name));
         self.collisions.extend(verdict.collides.then(path));
         self.notices.extend(verdict.returns.then(|| Notice::Returned(root.full(&path()))));
         let emptied_by = verdict.visit.is_some().then_some(self.visits.len());
         self.visits.extend(verdict.visit.map(|visit| *visit));
-        self.visits[visit].steps.extend(verdict.step.map(|step| Step { emptied_by, ..step }));
+        self.visits[visit].steps.extend(verdict.step.map(|step| Action { emptied_by, ..step }));
     }
 
     /// Spares the directories that would not be empty, from the deepest up.

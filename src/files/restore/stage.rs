@@ -19,10 +19,10 @@ use rustix::fs::{
 use rustix::io::Errno;
 
 use super::OnProgress;
-use super::plan::{Entry, Plan, Visit, is_directory, is_usable, mode_of};
+use super::plan::{Entry, RestorePlan, Visit, is_directory, is_usable, mode_of};
 use crate::error::Malformed;
 use crate::files::content::{MIN_HOLE, is_zeros};
-use crate::files::reader::{BATCH, Reader};
+use crate::files::reader::{BATCH, TreeReader};
 use crate::files::root::{self, MAX_DEPTH, Opener, Root, STAGING, as_path};
 use crate::files::{Error, Result, Tally, flush};
 use crate::host::lock;
@@ -36,16 +36,16 @@ const LONG: u64 = 1 << 20;
 
 /// Returns what was written, and with `keep_going` what could not be.
 pub(super) fn stage<S: Store + Sync + ?Sized>(
-    reader: &Reader<'_, S>,
+    reader: &TreeReader<'_, S>,
     root: &Root<'_>,
-    plan: &Plan<'_>,
+    plan: &RestorePlan<'_>,
     keep_going: bool,
     durably: bool,
     on_progress: OnProgress<'_>,
 ) -> Result<(Tally, Vec<(PathBuf, Error)>)> {
     let (progress, failed) =
         (Mutex::new((Tally::default(), on_progress)), keep_going.then(Mutex::default));
-    let mut writer = Writer {
+    let mut writer = Stager {
         reader,
         root,
         progress,
@@ -83,8 +83,8 @@ type Directory = (PathBuf, Option<Meta>);
 /// A file or a symlink: the place of its directory, its name and its node.
 type Leaf<'a> = (usize, &'a [u8], &'a Ref);
 
-struct Writer<'a, 'p, S: ?Sized> {
-    reader: &'a Reader<'a, S>,
+struct Stager<'a, 'p, S: ?Sized> {
+    reader: &'a TreeReader<'a, S>,
     root: &'a Root<'a>,
     progress: Mutex<(Tally, OnProgress<'p>)>,
     /// `None` if the first failure ends it all.
@@ -97,7 +97,7 @@ struct Writer<'a, 'p, S: ?Sized> {
     flushes: bool,
 }
 
-impl<S: Store + Sync + ?Sized> Writer<'_, '_, S> {
+impl<S: Store + Sync + ?Sized> Stager<'_, '_, S> {
     /// Makes the directory of `visit` writable, and gives it its private one.
     fn prepare(&self, opener: &mut Opener<'_>, visit: &Visit<'_>) -> io::Result<()> {
         if let Some(had) = visit.had.filter(|_| visit.lacks() != 0) {

@@ -80,11 +80,11 @@ impl Read for Outlet {
 /// The reading end of a [`Carrier`], which can write as well.
 pub(super) struct Inlet {
     pub(super) outlet: Outlet,
-    source: BufReader<Source>,
+    source: BufReader<Inflow>,
 }
 
 /// The socket, as it is read.
-struct Source {
+struct Inflow {
     carrier: Arc<Carrier>,
     patience: Patience,
 }
@@ -110,7 +110,7 @@ impl Patience {
     }
 }
 
-impl Read for Source {
+impl Read for Inflow {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut socket = &self.carrier.socket;
         let (read, next) = match self.patience {
@@ -161,7 +161,7 @@ impl Inlet {
             Mutex::new(Box::new(tls))
         });
         let carrier = Arc::new(Carrier { socket, tls, unsent: Mutex::default() });
-        let source = Source { carrier: carrier.clone(), patience: Patience::Once };
+        let source = Inflow { carrier: carrier.clone(), patience: Patience::Once };
         Self { outlet: Outlet(carrier), source: BufReader::with_capacity(capacity, source) }
     }
 

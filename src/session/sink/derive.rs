@@ -6,7 +6,7 @@ use alloc::{vec, vec::Vec};
 use cid::Cid;
 
 use super::plan::Plan;
-use crate::dag::{self, Base, Change, Commit, Dag, Draft, Intake, Proof, Update};
+use crate::dag::{self, Change, Commit, Dag, Draft, Intake, Parent, Proof, Update};
 use crate::error::Error;
 use crate::format::{Holes, Path};
 
@@ -69,7 +69,7 @@ pub(super) async fn bind(
         changes.extend(match commit {
             Some(details) => {
                 let Update { name, old, new: root, .. } = update;
-                let draft = Draft { name, old, base: Base::Stated(old), root };
+                let draft = Draft { name, old, base: Parent::Stated(old), root };
                 dag::commit(dag, &mut intake, vec![draft], &details).await?
             }
             None => {

@@ -70,7 +70,7 @@ async fn run(
         Negotiated::Refused => None,
     };
     peer.send(&Message::Done);
-    let has_news = plan.mirror || !plan.updates.is_empty() || !plan.settled.is_empty();
+    let has_news = plan.mirror || !plan.updates.is_empty() || !plan.decided.is_empty();
     if !(plan.is_push && has_news) {
         peer.hush();
     }
@@ -91,7 +91,7 @@ async fn run(
             change.status = Status::Holed;
         }
     }
-    let mut changes = dag::join(plan.settled, moves);
+    let mut changes = dag::join(plan.decided, moves);
     if plan.may_delete && changes.iter().all(|change| change.status.is_ok()) {
         changes.extend(dag::delete(dag, plan.doomed).await?);
     } else {

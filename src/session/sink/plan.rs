@@ -34,7 +34,7 @@ pub(in crate::session) struct Plan {
     /// The trees of local revisions, which the source may know although it lacks those.
     pub(super) trees: Vec<Cid>,
     /// Names that need no transfer, or get none.
-    pub(super) settled: Vec<Change>,
+    pub(super) decided: Vec<Change>,
     /// Names that a mirror deletes, with the targets that they had before `want`.
     pub(super) doomed: Vec<(Name, Cid)>,
     pub(super) may_delete: bool,
@@ -71,9 +71,9 @@ impl Plan {
         let needs_check = takes && (gains || self.repair || self.suspects.contains(name));
         if update.old == Some(new) && !needs_check {
             let holes = own.map(|own| own.clone().into());
-            return self.settled.push(Change { holes, ..update.into_change(Status::Unchanged) });
+            return self.decided.push(Change { holes, ..update.into_change(Status::Unchanged) });
         } else if !takes {
-            return self.settled.push(update.into_change(Status::Holed));
+            return self.decided.push(update.into_change(Status::Holed));
         }
         self.offers.extend(offered.map(|holes| (name.clone(), (name.clone(), holes.clone()))));
         self.adopted.push(self.updates.len());
@@ -140,7 +140,7 @@ impl Plan {
         let only_moves = all_move && self.updates.len() == self.adopted.len();
         let mut others: Vec<_> = match only_moves {
             true => self
-                .settled
+                .decided
                 .iter()
                 .filter(|it| self.vouches(&it.name))
                 .filter_map(|change| change.old.as_ref())

@@ -118,7 +118,7 @@ fn plan(options: Pull, advertised: &BTreeMap<Name, Cid>, known: Plan) -> Result<
             if holes.is_partial() && !tolerance.partial && fetch.path.is_none() {
                 let (old, force) = (plan.local.get(&fetch.name).copied(), dag::Force::No);
                 let update = dag::Update { name: fetch.name, old, new: root, force };
-                plan.settled.push(update.into_change(Status::Holed));
+                plan.decided.push(update.into_change(Status::Holed));
                 continue;
             }
             let missing = holes.missing.filter(|_| tolerance.partial);
@@ -161,7 +161,7 @@ async fn preview(peer: &mut Peer, dag: &mut Dag, mut plan: Plan) -> Result<Vec<C
     plan.face_holes(peer.can(Capability::Holes));
     let olds = without_repeats(plan.updates.iter().filter_map(|update| update.old));
     let shared: HashSet<_> = probe(peer, dag, &mut plan, olds.clone()).await?.into_iter().collect();
-    let Plan { updates, settled: mut changes, doomed, .. } = plan;
+    let Plan { updates, decided: mut changes, doomed, .. } = plan;
     let news = dag.graph.nodes(updates.iter().map(|update| &update.new))?;
     let unseen: HashSet<_> = dag.graph.cids(&dag.has(&news).await?.1).into_iter().collect();
     let olds = dag.graph.known(&olds);

@@ -34,7 +34,7 @@ pub(in crate::session) async fn serve(peer: &mut Peer, policy: Policy) -> Result
     let forced: HashSet<_> = force.iter().collect();
     for (name, &target) in &advertised {
         if !policy.expose.matches(name) {
-            plan.settled.push(Change::new(name.clone(), None, Some(target), Status::Denied));
+            plan.decided.push(Change::new(name.clone(), None, Some(target), Status::Denied));
         } else if !forced.contains(name) {
             plan.adopt(name, target, Force::No);
         } else {

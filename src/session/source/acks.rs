@@ -52,7 +52,7 @@ impl Acks {
     }
 
     /// Adds the complete ones among `haves` to `exclusion`. Returns them, and whether that is all.
-    pub(super) async fn judge(
+    pub(super) async fn ack(
         &mut self,
         dag: &mut Dag,
         exposure: &mut Exposure<'_>,

@@ -168,7 +168,7 @@ impl<'a> Source<'a> {
             self.widen(&pack_roots, &haves).await?;
             let exposure = self.wider.as_mut().unwrap_or(&mut self.exposure);
             let (roots, all) =
-                self.acks.judge(self.dag, exposure, haves, &mut rules.exclusion).await?;
+                self.acks.ack(self.dag, exposure, haves, &mut rules.exclusion).await?;
             if self.peer.can(Capability::Delta) {
                 self.acked.extend(self.dag.graph.known(&roots));
             }
