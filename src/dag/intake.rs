@@ -36,9 +36,6 @@ pub(crate) struct Intake {
     max_met: Option<usize>,
     run: Unverified,
     run_weight: usize,
-    /// The size of the latest piece of input, plus half of what this was before. One short piece
-    /// may be only the end of the host's buffer.
-    influx: usize,
     /// Where each section of the run starts, if they come from a file.
     offsets: Vec<u64>,
     links: Links,
@@ -59,10 +56,6 @@ impl Intake {
     const BATCH: usize = 512 << 10;
     /// The most sections in a run, whose lookups should all fit in the cache.
     const RUN: usize = 512;
-    /// The weight of a run that is hashed on several threads.
-    const SPREAD_RUN: usize = 2 << 20;
-    /// With this influx, input has been waiting to be read, so more is on its way.
-    const BACKLOG: usize = 64 << 10;
     /// What a block weighs beyond its bytes, and a request beyond its blocks.
     const BLOCK_OVERHEAD: usize = 256;
     const REQUEST_OVERHEAD: usize = 4 << 10;
@@ -99,8 +92,7 @@ impl Intake {
 
     #[inline]
     pub(crate) fn is_full(&self, dag: &Dag) -> bool {
-        let spread = dag.spread.map_or(0, |_| Self::SPREAD_RUN.min(dag.limits.window / 4));
-        self.run.len() >= Self::RUN || self.run_weight >= dag.limits.read.max(spread)
+        self.run.len() >= Self::RUN || self.run_weight >= dag.limits.read
     }
 
     /// Checks the run, hands over a full batch, and waits while the store is far behind.
@@ -132,9 +124,7 @@ impl Intake {
         dag: &mut Dag,
         partial: usize,
     ) -> Result<Option<Bytes>, Error> {
-        // A pipe holds too little to share out, so a sink that is behind gathers several pieces.
-        let gathers = dag.spread.is_some() && self.influx >= Self::BACKLOG;
-        if !dag.port.has_input() && !gathers {
+        if !dag.port.has_input() {
             self.flush(dag).await?;
         }
         loop {
@@ -152,11 +142,7 @@ impl Intake {
                 dag.port.poll_read().map(Some)
             });
             match piece.await {
-                Some(piece) => {
-                    let len: usize = piece.iter().flatten().map(Bytes::len).sum();
-                    self.influx = self.influx / 2 + len;
-                    return piece;
-                }
+                Some(piece) => return piece,
                 None => self.submit(dag).await?,
             }
         }

@@ -3,7 +3,6 @@
 use std::sync::LazyLock;
 use std::thread;
 
-use dagsync::net::ServerLimits;
 use dagsync::{Compression, Config, Job};
 use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 
@@ -15,19 +14,12 @@ pub(crate) fn config() -> Config {
     config
 }
 
-/// The settings of a source, which compresses beside its walk. A far end may be the sink instead.
+/// The settings of a source, which compresses beside its walk. A server may be the sink instead.
 pub(crate) fn source(compression: Compression) -> Config {
     let mut config = Config::default();
     config.compression = compression;
     config.spawn = Some(spawn);
     config.spread = Some(spread);
-    config
-}
-
-/// The same for sessions that share a budget. One that hashes on every core holds 2 MiB more.
-pub(crate) fn server(compression: Compression, limits: &ServerLimits) -> Config {
-    let mut config = source(compression);
-    config.spread.take_if(|_| limits.buffer / limits.connections.max(1) < 2 << 20);
     config
 }
 

@@ -136,10 +136,7 @@ impl Serve {
             .force(force)
             .delete(delete)
             .partial(partial)
-            .config(match self.stdio {
-                true => tuning::source(self.compress),
-                false => tuning::server(self.compress, &self.limits.limits()),
-            });
+            .config(tuning::source(self.compress));
         policy.watchers = self.limits.max_watchers.unwrap_or(policy.watchers);
         let tokens = match &self.tokens {
             Some(path) => read_tokens(path, &policy)?,
