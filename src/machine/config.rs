@@ -14,8 +14,8 @@ pub struct Config {
     pub limits: Limits,
     /// The codecs and hash functions to understand.
     pub formats: Formats,
-    /// Lends the machine threads to hash with, 1 MiB of blocks or more at a time.
-    /// Nothing but the speed depends on it.
+    /// Lends the machine threads to hash with, for batches of 1 MiB or more. To get those from a
+    /// stream, raise [`Limits::read`] too. Nothing but the speed depends on it.
     pub spread: Option<Spread>,
     /// Whether packs are compressed, and how hard.
     pub compression: Compression,

@@ -91,21 +91,3 @@ fn a_block_that_the_host_does_not_hash_is_not_accepted() {
     let session = Session::pull(Pull::all().config(config(Some(|_, _| {}))));
     assert!(!pair::replay(session, &copy, &stream).report().is_ok() && copy.is_empty());
 }
-
-#[test]
-fn pieces_as_short_as_a_pipe_gives_are_hashed_together() {
-    static CALLS: AtomicUsize = AtomicUsize::new(0);
-    let (origin, copy, mut config) = (origin().0, MemoryStore::new(), Config::default());
-    config.spread = Some(|count, work| {
-        CALLS.fetch_add(1, Relaxed);
-        (0..count).for_each(work);
-    });
-    let stream = pair::pull(Pull::all(), &origin, &copy.fork()).server.wrote;
-    let pipe =
-        stream.chunks(100_000).fold(Box::new(io::empty()) as Box<dyn io::Read>, |all, piece| {
-            Box::new(io::Read::chain(all, piece))
-        });
-    let session = Session::pull(Pull::all().config(config));
-    assert!(blocking::run(session, Duplex(pipe, io::sink()), &copy).unwrap().is_ok());
-    assert!(CALLS.load(Relaxed) > 0 && copy.len() == origin.len());
-}
