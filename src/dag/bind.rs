@@ -71,8 +71,8 @@ pub enum Conflict {
 }
 
 impl Conflict {
-    /// The `reason` in `ref-status`.
-    pub(crate) fn reason(self) -> Option<&'static str> {
+    /// One word for it, unless it is unknown. That is also the `reason` in `ref-status`.
+    pub fn reason(self) -> Option<&'static str> {
         match self {
             Self::Ahead => Some("ahead"),
             Self::Diverged => Some("diverged"),
@@ -94,6 +94,23 @@ impl Status {
             self,
             Self::Conflict(_) | Self::Denied | Self::Incomplete | Self::Holed | Self::Kept
         )
+    }
+
+    /// One word for it, such as `fast-forward`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Unchanged => "unchanged",
+            Self::Created => "created",
+            Self::FastForward => "fast-forward",
+            Self::Forced => "forced",
+            Self::Updated => "updated",
+            Self::Deleted => "deleted",
+            Self::Conflict(_) => "conflict",
+            Self::Denied => "denied",
+            Self::Incomplete => "incomplete",
+            Self::Holed => "holed",
+            Self::Kept => "kept",
+        }
     }
 
     pub(crate) fn verdict(self) -> Verdict {

@@ -1,7 +1,7 @@
 //! What machines end in, as plain JavaScript objects.
 
 use dagsync::job::Imported;
-use dagsync::{Change, Cid, Conflict, Error, Progress, Report, Revision, Stage, Status};
+use dagsync::{Change, Cid, Error, Progress, Report, Revision, Stage, Status};
 use js_sys::Map;
 use wasm_bindgen::JsValue;
 
@@ -20,7 +20,7 @@ to_js! {
         ("name", &change.name),
         ("old", &change.old),
         ("new", &change.new),
-        ("status", &status(change.status)),
+        ("status", &change.status.as_str()),
         ("ok", &change.status.is_ok()),
         ("conflict", &conflict(change.status)),
         ("reason", &change.reason.as_ref().map(ToString::to_string)),
@@ -83,28 +83,7 @@ fn stage(stage: Stage) -> &'static str {
     }
 }
 
-fn status(status: Status) -> &'static str {
-    match status {
-        Status::Unchanged => "unchanged",
-        Status::Created => "created",
-        Status::FastForward => "fast-forward",
-        Status::Forced => "forced",
-        Status::Deleted => "deleted",
-        Status::Conflict(_) => "conflict",
-        Status::Incomplete => "incomplete",
-        Status::Holed => "holed",
-        Status::Kept => "kept",
-        _ if status.is_ok() => "updated",
-        _ => "denied",
-    }
-}
-
 fn conflict(status: Status) -> Option<&'static str> {
     let Status::Conflict(conflict) = status else { return None };
-    Some(match conflict {
-        Conflict::Ahead => "ahead",
-        Conflict::Diverged => "diverged",
-        Conflict::Unordered => "unordered",
-        _ => "unknown",
-    })
+    Some(conflict.reason().unwrap_or("unknown"))
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use dagsync::error::{Escaped, PeerText};
 use dagsync::job::{Difference, Edit};
-use dagsync::{Change, Cid, Conflict, Progress, Stage, Status};
+use dagsync::{Change, Cid, Progress, Stage, Status};
 use indicatif::{HumanBytes, HumanCount, ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::{Value, json};
 
@@ -214,27 +214,13 @@ pub(crate) fn quoted(word: impl Display) -> String {
 }
 
 pub(crate) fn status_word(status: Status) -> &'static str {
-    match status {
-        Status::Unchanged => "unchanged",
-        Status::Created => "created",
-        Status::FastForward => "fast-forward",
-        Status::Forced => "forced",
-        Status::Deleted => "deleted",
-        Status::Conflict(_) => "conflict",
-        Status::Denied => "denied",
-        Status::Incomplete => "incomplete",
-        Status::Holed => "denied",
-        Status::Kept => "kept",
-        _ => "updated",
-    }
+    if status == Status::Holed { Status::Denied } else { status }.as_str()
 }
 
 pub(crate) fn changes_json(changes: &[Change]) -> Value {
     let change = |change: &Change| {
         let conflict = match change.status {
-            Status::Conflict(Conflict::Ahead) => Some("ahead"),
-            Status::Conflict(Conflict::Diverged) => Some("diverged"),
-            Status::Conflict(Conflict::Unordered) => Some("unordered"),
+            Status::Conflict(conflict) => conflict.reason(),
             _ => None,
         };
         json!({
